@@ -1,0 +1,29 @@
+"""The `fedwarden` command. Each command imports what it needs when it runs, so that help is instant."""
+
+import os
+import sys
+
+import typer
+
+from fedwarden.errors import FedwardenError
+
+app = typer.Typer(
+    help="Federated learning for hospitals that cannot take each other's word.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _keep_flower_offline() -> None:
+    os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+    os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
+
+
+def main() -> None:
+    try:
+        app()
+    except FedwardenError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,95 @@
+"""What a run says about itself: verdicts, one record a round, and the closing summary."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+RECORD_FORMAT = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class Verdict(_Record):
+    """Where one client stands."""
+
+    node_id: int
+    name: str
+    excluded: bool = False
+    excluded_since: int | None = None
+    reasons: list[str] = []
+    reported_size: int | None = None
+    weight: float = 0.0
+    """The share last handed to the wrapped strategy."""
+    size_score: float | None = None
+    """From the size audit: higher is more suspect. None until the audit can judge."""
+    overstated: bool = False
+    estimated_size: int | None = None
+    reported_share: float = 0.0
+    """The client's part of a reward paid by reported size, over all rounds."""
+    audited_share: float = 0.0
+    """The same by audited size, without the rounds in which it was excluded."""
+
+
+class Score(_Record):
+    """One detector's view of one client in one round. Higher is more suspect."""
+
+    value: float
+    threshold: float | None = None
+
+
+class ClientRound(_Record):
+    node_id: int
+    name: str
+    status: Literal["used", "held", "excluded", "refused", "absent"]
+    """`held`: left out of this round only, and not excluded."""
+    reason: str = ""
+    scores: dict[str, Score] = {}
+    """By detector. `median-du` is the paper's statistic."""
+    suspicion: float | None = None
+    """The highest score over its threshold among the tests that vote: above 1 is suspect."""
+    reported_size: int | None = None
+    estimated_size: int | None = None
+    weight: float = 0.0
+    clipped_to: float = 1.0
+    """The share of its update that was let through."""
+
+
+class Event(_Record):
+    kind: Literal["excluded", "readmitted", "overstated", "repaired", "revoked", "resumed", "note"]
+    text: str
+    node_id: int | None = None
+
+
+class RoundRecord(_Record):
+    format: int = RECORD_FORMAT
+    round: int
+    clients: list[ClientRound] = []
+    events: list[Event] = []
+    notes: list[str] = []
+    """What could not be judged in this round, and why."""
+    metrics: dict[str, float] = {}
+    """From evaluation. fedwarden's own runs give `test_error` and `macro_f1`."""
+
+
+class ClientSummary(Verdict):
+    attacker: bool | None = None
+    """Whether it poisoned. Known only to a demo or an experiment, and added after the run."""
+    behaviour: str | None = None
+
+
+class RunSummary(_Record):
+    format: int = RECORD_FORMAT
+    finished: bool = False
+    rounds: int = 0
+    task: str | None = None
+    defence: str = "warden"
+    seed: int | None = None
+    synthetic: bool = False
+    test_error: float | None = None
+    macro_f1: float | None = None
+    classes: list[str] = []
+    confusion: list[list[int]] = []
+    """Rows are true classes, columns predicted ones."""
+    clients: list[ClientSummary] = []

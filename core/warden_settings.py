@@ -1,0 +1,25 @@
+"""Warden's options. The defaults need no tuning."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fedwarden.strict import StrictModel
+
+Baseline = Literal["foolsgold", "quality-inference", "std-num-dagmm"]
+
+
+class WardenSettings(StrictModel):
+    baselines: dict[Baseline, Literal["observe", "enforce"]] = Field(
+        default={"foolsgold": "observe"}, description="The detectors in front of median-ΔU, in order."
+    )
+    interval: int = Field(default=3, ge=1, description="ΔT: the rounds that make one vote.")
+    literal_delta: float | None = Field(
+        default=None, gt=0, description="δ_u. When set, the paper's literal detector judges alone."
+    )
+    size_audit: bool = Field(default=True, description="Check reported sizes against the updates.")
+    size_cap: bool = Field(default=True, description="Let the largest fifth hold at most half the weight.")
+    repair: bool = Field(default=True, description="Roll the model back when a client is excluded.")
+    buffers: tuple[str, ...] = Field(
+        default=(), description="Patterns for more array keys that are statistics, not weights."
+    )

@@ -1,0 +1,1 @@
+"""Warden and its stages. Nothing here imports torch."""

@@ -1,0 +1,33 @@
+"""The interface of a detector: state and updates in, new state and evidence out."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedwarden.state_file import State
+from fedwarden.strategies.updates import Updates
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A detector's view of one client in one round. A higher score is more suspect."""
+
+    score: float
+    threshold: float | None = None
+    reason: str = ""
+    """A short sentence with its figures, shown when the score is over the threshold."""
+
+    @property
+    def suspect(self) -> bool:
+        return self.threshold is not None and self.score > self.threshold
+
+
+class CannotJudge(Exception):
+    """Raised by a detector that lacks what it needs in this round. The message goes on the record."""
+
+
+class Detector(Protocol):
+    name: str
+
+    def score(self, state: State, updates: Updates) -> tuple[State, dict[int, Evidence]]:
+        """Judge one round. `state` starts empty, may be changed in place, and is saved with the run."""
+        ...

@@ -1,0 +1,37 @@
+"""One round's updates, as detectors see them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Updates:
+    """The admitted replies of one round. Row i of every array belongs to `clients[i]`."""
+
+    round: int
+    clients: Sequence[int]
+    sizes: np.ndarray
+    """As reported."""
+    trusted: np.ndarray
+    """False for the excluded, and for those that an earlier detector rejected in this round."""
+    base: Arrays
+    """The trainable arrays that were sent out; buffers are left out."""
+    models: Sequence[Arrays]
+    """What each client returned. Read-only."""
+    norms: np.ndarray
+    """The L2 norm of each whole update."""
+    sketches: np.ndarray
+    """Each update folded to a fixed width, keeping inner products; a small model's is the update itself."""
+    seed: int
+    """The run's secret, for a detector's own random choices."""
+    accuracy: Callable[[], float] | None = None
+    """The accuracy of the model that was sent out on the server's own data, where it has any."""
+
+    def delta(self, key: str, index: Any = ...) -> np.ndarray:
+        """Every client's update of `base[key][index]`, stacked, as float32."""
+        return np.stack([model[key][index] - self.base[key][index] for model in self.models], dtype=np.float32)
