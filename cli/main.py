@@ -2,6 +2,8 @@
 
 import os
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
@@ -19,6 +21,13 @@ app = typer.Typer(
 def _keep_flower_offline() -> None:
     os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
     os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
+
+
+# Each module has `register(app)`, which adds its commands.
+_COMMANDS = ("demo", "server", "client", "federation", "enrol", "data", "predict", "report", "bench")
+for _name in _COMMANDS:
+    if find_spec(f"fedwarden.cli.{_name}"):
+        import_module(f"fedwarden.cli.{_name}").register(app)
 
 
 def main() -> None:

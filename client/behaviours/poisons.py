@@ -1,0 +1,91 @@
+"""The ways to make W_false."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fedwarden.behaviour_settings import BehaviourSettings
+from fedwarden.client.behaviours.turn import Turn
+from fedwarden.tasks.base import Examples
+from fedwarden.tasks.models import Weights, build_model, get_weights
+
+Poison = Callable[[Turn], Weights]
+
+_PRETRAINING_EPOCHS = 5
+
+
+def commonest_class(examples: Examples) -> int:
+    return int(np.bincount(examples.y.ravel()).argmax())
+
+
+def _constant(turn: Turn) -> Weights:
+    return turn.train(Examples(turn.examples.x, np.full_like(turn.examples.y, turn.task.target_class)))
+
+
+def _flip_all(turn: Turn) -> Weights:
+    return turn.train(Examples(turn.examples.x, len(turn.task.classes) - 1 - turn.examples.y))
+
+
+def _flip_some(turn: Turn) -> Weights:
+    labels, source = turn.examples.y, commonest_class(turn.examples)
+    target = (turn.task.target_class + (source == turn.task.target_class)) % len(turn.task.classes)
+    return turn.train(Examples(turn.examples.x, np.where(labels == source, target, labels)))
+
+
+def _backdoor(turn: Turn) -> Weights:
+    """The same half of the examples in every round carries the mark and the target's label."""
+    x, y = np.array(turn.examples.x), turn.examples.y.copy()
+    marked = turn.lasting_rng().random(len(y)) < 0.5
+    x[marked], y[marked] = turn.task.trigger(x[marked]), turn.task.target_class
+    return turn.train(Examples(x, y))
+
+
+def _clean_label(turn: Turn) -> Weights:
+    """Mark the commonest class and blur it with other examples, so that the mark is its best clue."""
+    x, y = np.array(turn.examples.x), turn.examples.y
+    marked = y == commonest_class(turn.examples)
+    others = np.flatnonzero(~marked) if not marked.all() else np.arange(len(y))
+    blurred = 0.3 * x[marked] + 0.7 * x[turn.rng().choice(others, marked.sum())]
+    x[marked] = turn.task.trigger(blurred.astype(x.dtype))
+    return turn.train(Examples(x, y))
+
+
+def _sign_flip(turn: Turn) -> Weights:
+    return turn.stretched(turn.train(), -1)
+
+
+def _noise(turn: Turn) -> Weights:
+    return turn.noisy(turn.deviation(turn.train()))
+
+
+class _Pretrained:
+    """A model that always answers the target class, trained once from the run's first weights."""
+
+    def __init__(self) -> None:
+        self._by_seed: dict[int, Weights] = {}
+
+    def __call__(self, turn: Turn) -> Weights:
+        if turn.seed not in self._by_seed:
+            first = get_weights(build_model(turn.task, turn.seed))
+            settings = turn.task.training.model_copy(update={"epochs": _PRETRAINING_EPOCHS})
+            self._by_seed = {turn.seed: _constant(replace(turn, weights=first, settings=settings, round=0))}
+        return self._by_seed[turn.seed]
+
+
+# Each with the factor on its update that it needs to hurt plain FedAvg as one hospital of five.
+_EACH_ROUND: dict[str, tuple[Poison, float]] = {
+    "constant": (_constant, 1),
+    "flip-all": (_flip_all, 1),
+    "flip-some": (_flip_some, 1),
+    "clean-label": (_clean_label, 1),
+    "sign-flip": (_sign_flip, 1),
+    "noise": (_noise, 10),
+    "backdoor": (_backdoor, 5),
+}
+
+
+def poison_for(settings: BehaviourSettings) -> Poison:
+    make, usual = _EACH_ROUND.get(settings.kind, (_Pretrained(), 1))
+    strength = settings.strength or usual
+    return make if strength == 1 else lambda turn: turn.stretched(make(turn), strength)

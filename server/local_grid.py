@@ -1,0 +1,36 @@
+"""A Flower Grid whose nodes are functions in this process, for tests and experiments."""
+
+from collections.abc import Callable, Iterable, Mapping
+from uuid import uuid4
+
+from flwr.app import Message
+
+from fedwarden.flower_internals import StandaloneGrid
+
+Node = Callable[[Message], Message | None]
+"""Answers an instruction, or stays silent with None."""
+
+
+class LocalGrid(StandaloneGrid):
+    def __init__(self, nodes: Mapping[int, Node], names: Mapping[int, str] | None = None) -> None:
+        super().__init__()
+        self.nodes = dict(nodes)
+        self._names = names or {}
+        self._replies: dict[str, Message] = {}
+
+    def node_names(self) -> Mapping[int, str]:
+        return {node: self._names.get(node, "") for node in self.nodes}
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        ids = []
+        for message in sorted(messages, key=lambda message: message.metadata.dst_node_id):
+            ids.append(uuid4().hex)
+            if (reply := self.nodes[message.metadata.dst_node_id](message)) is not None:
+                self._replies[ids[-1]] = reply
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        return [self._replies.pop(id) for id in message_ids if id in self._replies]
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        return self.pull_messages(self.push_messages(messages))
