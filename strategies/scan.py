@@ -1,0 +1,75 @@
+"""The one pass over a round's updates. It holds a block of them at a time, never the whole matrix."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedwarden.strategies.kernel import LANES, find_medians, measure, median_network
+from fedwarden.strategies.updates import Arrays
+
+SKETCH_WIDTH = 8192
+_ROW_PADDING = 16  # Rows a power of two apart would compete for the same cache lines.
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One row for each client. A residual is the update less the median of the other reference updates."""
+
+    norms: np.ndarray
+    distances: np.ndarray
+    """The L2 norm of the residual."""
+    peaks: np.ndarray
+    """The L∞ norm of the residual: the paper's U."""
+    sketches: np.ndarray
+    """Blocks of the update added up under secret random signs (a count sketch)."""
+
+
+def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndarray, seed: int) -> Scan:
+    """Measure each `models[i] − origins[i]`, over the origins' keys, against the rows marked in `reference`."""
+    keys = list(origins[0])
+    lengths = [origins[0][key].size for key in keys]
+    width = min(SKETCH_WIDTH, sum(lengths))
+    padded = -(-width // LANES) * LANES
+    block = np.zeros((len(models), padded + _ROW_PADDING), np.float32)
+    medians = np.empty((4, padded), np.float32)
+    sketches, totals = np.zeros((len(models), width), np.float32), np.zeros((len(models), 3))
+    rows = np.flatnonzero(reference)
+    rng = np.random.default_rng(seed)
+    random_signs = rng.choice(np.array([-1, 1], np.float32), 16 * width)
+    signs = np.ones(width, np.float32)
+    current, pairs = -1, []
+    for pieces in _blocks(lengths, width):
+        filled = 0
+        for layer, piece in pieces:
+            if layer != current:
+                current, key = layer, keys[layer]
+                pairs = [
+                    (m[key].reshape(-1), o[key].reshape(-1)) for m, o in zip(models, origins, strict=True)
+                ]
+            end = filled + piece.stop - piece.start
+            precision = np.promote_types(origins[0][key].dtype, np.float32)
+            for (model, origin), target in zip(pairs, block[:, filled:end], strict=True):
+                np.subtract(model[piece], origin[piece], out=target, dtype=precision)
+            filled = end
+        find_medians(block, filled, rows, median_network(len(rows)), medians)
+        measure(block, filled, reference, medians, signs, sketches, totals)
+        signs = random_signs[rng.integers(15 * width) :]
+    return Scan(np.sqrt(totals[:, 0]), np.sqrt(totals[:, 1]), totals[:, 2], sketches)
+
+
+def _blocks(lengths: Sequence[int], width: int) -> Iterator[list[tuple[int, slice]]]:
+    """Cut layers of these lengths, laid end to end, into blocks of `width` coordinates."""
+    pieces: list[tuple[int, slice]] = []
+    room = width
+    for layer, length in enumerate(lengths):
+        start = 0
+        while start < length:
+            taken = min(room, length - start)
+            pieces.append((layer, slice(start, start + taken)))
+            start, room = start + taken, room - taken
+            if not room:
+                yield pieces
+                pieces, room = [], width
+    if pieces:
+        yield pieces
