@@ -59,7 +59,7 @@ class RunFolder:
                 os.fsync(file.fileno())
 
     def rounds(self) -> list[RoundRecord]:
-        self._require_run()
+        self.require_run()
         return [record for record, _ in self.stream()]
 
     def stream(self, offset: int = 0) -> Iterator[tuple[RoundRecord, bytes]]:
@@ -74,6 +74,15 @@ class RunFolder:
                         return
                     after = f" after byte {offset}" if offset else ""
                     yield _parse(RoundRecord, line, f"{self.rounds_file}, line {number}{after},"), line
+
+    def has_line(self, line: bytes, *, ending_at: int) -> bool:
+        """Whether a line from `stream` is still in its place, so that reading can go on after it."""
+        with _explained("read", self.rounds_file):
+            if not self.rounds_file.exists():
+                return False
+            with self.rounds_file.open("rb") as file:
+                file.seek(ending_at - len(line))
+                return file.read(len(line)) == line
 
     def keep_rounds(self, through: int) -> None:
         """Drop the rounds after `through` and any torn line, so that a run can resume there."""
@@ -98,13 +107,13 @@ class RunFolder:
 
     def summary(self) -> RunSummary:
         """The stored summary, or an empty, unfinished one where the run has written only rounds."""
-        self._require_run()
+        self.require_run()
         if not self.summary_file.exists():
             return RunSummary()
         with _explained("read", self.summary_file):
             return _parse(RunSummary, self.summary_file.read_bytes(), str(self.summary_file))
 
-    def _require_run(self) -> None:
+    def require_run(self) -> None:
         if self.holds_run():
             return
         if self.path.is_dir():

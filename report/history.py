@@ -1,0 +1,138 @@
+"""The rounds of a run, folded into what the page needs. Each line of the folder is read once."""
+
+import math
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedwarden.records import ClientRound, Event, RoundRecord, Score, Verdict
+from fedwarden.run_folder import RunFolder
+
+STATUSES = ("used", "absent", "refused", "held", "excluded")
+"""From the least to the most notable."""
+
+
+class Readings:
+    """One quantity by client and round, packed: a long run has millions."""
+
+    def __init__(self) -> None:
+        self._packed = array("d")
+
+    def __bool__(self) -> bool:
+        return bool(self._packed)
+
+    def add(self, row: int, round: int, value: float, threshold: float | None = None) -> None:
+        self._packed.fromlist([row, round, value, math.nan if threshold is None else threshold])
+
+    def columns(self) -> np.ndarray:
+        """Rows, rounds, values and thresholds."""
+        return np.array(self._packed).reshape(-1, 4).T
+
+
+@dataclass
+class Trail:
+    """What the rounds say about one client."""
+
+    row: int
+    verdict: Verdict
+    revoked: bool = False
+    suspicion: float | None = None
+    scores: dict[str, Score] = field(default_factory=dict)
+    rounds: dict[str, list[int]] = field(default_factory=lambda: {status: [] for status in STATUSES})
+    """By status."""
+    last_reason: dict[str, str] = field(default_factory=dict)
+    """By status."""
+    last_status: str = ""
+
+    def take_part(self, round: int, client: ClientRound) -> None:
+        verdict = self.verdict
+        self.rounds[client.status].append(round)
+        self.last_status = client.status
+        self.scores.update(client.scores)
+        if client.reason:
+            self.last_reason[client.status] = client.reason
+        if client.suspicion is not None:
+            self.suspicion = client.suspicion
+        if client.reported_size is not None:
+            verdict.reported_size = client.reported_size
+        if client.estimated_size is not None:
+            verdict.estimated_size = client.estimated_size
+        if client.status == "excluded" and not verdict.excluded:
+            self._exclude(round, client.reason)
+        elif client.status in ("used", "held"):
+            self.revoked = False
+            if verdict.excluded:
+                self._readmit()
+
+    def undergo(self, round: int, event: Event) -> None:
+        if event.kind == "excluded":
+            self._exclude(round, event.text)
+        elif event.kind == "readmitted":
+            self._readmit()
+        elif event.kind == "overstated":
+            self.verdict.overstated = True
+            self.verdict.reasons.append(event.text)
+        elif event.kind == "revoked":
+            self.revoked = True
+
+    def _exclude(self, round: int, reason: str) -> None:
+        self.verdict.excluded, self.verdict.excluded_since = True, round
+        self.verdict.reasons = [reason] if reason else []
+
+    def _readmit(self) -> None:
+        self.verdict.excluded, self.verdict.excluded_since, self.verdict.reasons = False, None, []
+
+
+class History:
+    def __init__(self) -> None:
+        self.rounds: list[int] = []
+        self.clients: dict[int, Trail] = {}
+        self.status = Readings()
+        self.suspicion = Readings()
+        self.scores: dict[str, Readings] = defaultdict(Readings)
+        self.metrics: dict[str, dict[int, float]] = defaultdict(dict)
+        self.events: list[tuple[int, Event]] = []
+        self.notes: dict[str, list[int]] = defaultdict(list)
+        self._bytes_read = 0
+        self._last_line = b""
+
+    def caught_up(self, folder: RunFolder) -> "History":
+        """This history with the folder's new rounds, or a fresh one if a resume has rewritten the old ones."""
+        history = self
+        if self._last_line and not folder.has_line(self._last_line, ending_at=self._bytes_read):
+            history = History()
+        for record, line in folder.stream(history._bytes_read):
+            history._add(record)
+            history._bytes_read += len(line)
+            history._last_line = line
+        return history
+
+    def rounds_with(self, kind: str) -> list[int]:
+        return sorted({round for round, event in self.events if event.kind == kind})
+
+    def trail(self, node_id: int, name: str) -> Trail:
+        if node_id not in self.clients:
+            self.clients[node_id] = Trail(len(self.clients), Verdict(node_id=node_id, name=name))
+        return self.clients[node_id]
+
+    def _add(self, record: RoundRecord) -> None:
+        round = record.round
+        self.rounds.append(round)
+        for client in record.clients:
+            trail = self.trail(client.node_id, client.name)
+            trail.take_part(round, client)
+            self.status.add(trail.row, round, STATUSES.index(client.status))
+            if client.suspicion is not None:
+                self.suspicion.add(trail.row, round, client.suspicion, 1.0)
+            for detector, score in client.scores.items():
+                self.scores[detector].add(trail.row, round, score.value, score.threshold)
+        for event in record.events:
+            self.events.append((round, event))
+            if event.node_id in self.clients:
+                self.clients[event.node_id].undergo(round, event)
+        for note in record.notes:
+            self.notes[note].append(round)
+        for name, value in record.metrics.items():
+            self.metrics[name][round] = value

@@ -1,0 +1,64 @@
+"""A run's report: one HTML page that needs no other file."""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from fedwarden.files import replacing
+from fedwarden.records import RunSummary
+from fedwarden.report import wording
+from fedwarden.report.clients import is_behind, most_often, standings
+from fedwarden.report.confusion import confusion_table
+from fedwarden.report.history import History
+from fedwarden.report.timeline import Timeline
+from fedwarden.run_folder import RunFolder
+
+_templates = Environment(
+    loader=FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    finalize=wording.visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(
+    figure=wording.figure,
+    percent=wording.percent,
+    counted=wording.counted,
+    round_list=wording.round_list,
+    most_often=most_often,
+)
+
+
+def write_report(folder: Path | str, to: Path | None = None) -> Path:
+    """Write the report of the run in `folder`, by default to report.html there, and return its path."""
+    run = RunFolder(folder)
+    page = render(run, run.summary(), History().caught_up(run))
+    path = to or run.path / "report.html"
+    with replacing(path) as file:
+        file.write(page.encode())
+    return path
+
+
+def render(run: RunFolder, summary: RunSummary, history: History, *, nonce: str | None = None) -> str:
+    """The page. With a `nonce` it is the live one, whose only script carries that nonce."""
+    # A run imports this module at its start, and should not pay for matplotlib until there is a reader.
+    from fedwarden.report import charts
+
+    clients = standings(summary, history)
+    behind = is_behind(summary, history)
+    latest = {name: values[max(values)] for name, values in history.metrics.items()}
+    closing = summary.model_dump(include={"test_error", "macro_f1"}, exclude_none=True)
+    return _templates.get_template("page.html").render(
+        title=run.path.resolve().name,
+        nonce=nonce,
+        summary=summary,
+        finished=summary.finished and not behind,
+        last_round=max([summary.rounds, *history.rounds]),
+        latest=closing | latest if behind else latest | closing,
+        history=history,
+        clients=clients,
+        timeline=Timeline(history),
+        confusion=confusion_table(summary),
+        charts=charts,
+    )
