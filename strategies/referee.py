@@ -1,0 +1,246 @@
+"""A round's judgement on plain arrays: replies and sizes in, verdicts and weights out."""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedwarden.errors import FedwardenError
+from fedwarden.records import ClientRound, Event, RoundRecord, Score, Verdict
+from fedwarden.state_file import State
+from fedwarden.strategies.admission import Admitted, Refused, admit, cast
+from fedwarden.strategies.buffers import find_buffers, hold_to_peers
+from fedwarden.strategies.evidence import Detector
+from fedwarden.strategies.repair import Checkpoints
+from fedwarden.strategies.scan import scan
+from fedwarden.strategies.scoring import Findings, Scorer, reference
+from fedwarden.strategies.standing import Standing, verdicts
+from fedwarden.strategies.updates import Arrays, Updates
+from fedwarden.strategies.voting import Votes
+from fedwarden.strategies.weighing import cap_sizes
+from fedwarden.warden_settings import WardenSettings
+
+STATE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Arrays
+    carried: Any
+    """What the caller handed in with that model: its aggregator's state."""
+
+
+@dataclass(frozen=True)
+class Ruling:
+    models: dict[int, Arrays]
+    """The models to aggregate, by client. An array that needed no change is the caller's own object."""
+    sizes: dict[int, int]
+    """Their sizes, audited and capped."""
+    record: RoundRecord
+    repair: Checkpoint | None = None
+    """When set, go on from this earlier state, and aggregate nothing in this round."""
+
+    @property
+    def weights(self) -> dict[int, float]:
+        total = sum(self.sizes.values())
+        return {client: size / total for client, size in self.sizes.items()}
+
+
+class Referee:
+    """Warden's core, which knows nothing of Flower."""
+
+    def __init__(
+        self,
+        settings: WardenSettings | None = None,
+        *,
+        seed: int | None = None,
+        detectors: Sequence[Detector] = (),
+        accuracy: Callable[[Arrays], float] | None = None,
+    ) -> None:
+        self.settings = settings or WardenSettings()
+        self._seed = secrets.randbits(63) if seed is None else seed
+        self._accuracy = accuracy
+        self._scorer = Scorer(self.settings, detectors, has_server_data=accuracy is not None)
+        self._checkpoints = Checkpoints()
+        self._standings: dict[int, Standing] = {}
+        self._events: list[Event] = []
+        self._round = 0
+
+    def judge(
+        self,
+        round: int,
+        sent: Arrays,
+        replies: Mapping[int, tuple[Arrays, object]],
+        *,
+        refused: Mapping[int, str] | None = None,
+        remarks: Mapping[int, str] | None = None,
+        absent: Sequence[int] = (),
+        carried: Any = None,
+    ) -> Ruling:
+        """Judge the (model, reported size) that each client returned for the model `sent`.
+
+        `refused`, `remarks` and `absent` put on the record what the caller already knows of the replies.
+        """
+        self._round = round
+        admitted, refusals = self._admit(sent, replies, remarks or {})
+        refusals |= refused or {}
+        trainable = {key: sent[key] for key in sent.keys() - set(find_buffers(sent, self.settings.buffers))}
+        trainable = {key: sent[key] for key in sent if key in trainable}
+        hold_to_peers(list(admitted.values()), sent, [key for key in sent if key not in trainable])
+        findings = self._score(sent, trainable, admitted)
+        entries = {client: self._vote(client, reply, findings) for client, reply in admitted.items()}
+        used = [client for client, entry in entries.items() if entry.status == "used"]
+        sizes = [self._standings[client].audited_size for client in used]
+        ruling = Ruling(
+            {client: admitted[client].arrays for client in used},
+            dict(zip(used, cap_sizes(sizes) if self.settings.size_cap else sizes, strict=True)),
+            RoundRecord(round=round, events=self._events, notes=findings.notes),
+        )
+        self._events = []
+        for client, weight in (dict.fromkeys(entries, 0.0) | ruling.weights).items():
+            entries[client].weight = self._standings[client].weight = weight
+        for client, why in refusals.items():
+            standing = self._standing(client)
+            standing.remark, standing.weight = f"Round {round}: reply refused: {why}.", 0.0
+            entries[client] = ClientRound(node_id=client, name=standing.name, status="refused", reason=why)
+        for client in absent:
+            entries[client] = ClientRound(node_id=client, name=self._standing(client).name, status="absent")
+        ruling.record.clients = [entries[client] for client in sorted(entries)]
+        return ruling
+
+    def verdicts(self) -> list[Verdict]:
+        return verdicts(self._standings)
+
+    def is_excluded(self, client: int) -> bool:
+        return client in self._standings and self._standings[client].excluded
+
+    def name(self, client: int, name: str) -> None:
+        """Show `client` under `name`. No detector sees it."""
+        self._standing(client).name = name
+
+    def exclude(self, client: int, reason: str) -> None:
+        """Keep `client` out until `readmit`."""
+        standing = self._standing(client)
+        standing.barred, standing.excluded_since = reason, standing.excluded_since or self._round + 1
+        self._events.append(Event(kind="excluded", node_id=client, text=f"Excluded by hand: {reason}"))
+
+    def readmit(self, client: int, reason: str) -> None:
+        """Let `client` back in with its votes cleared. It is judged afresh."""
+        standing = self._standing(client)
+        standing.barred, standing.excluded_since, standing.votes = None, None, Votes()
+        self._events.append(Event(kind="readmitted", node_id=client, text=f"Readmitted by hand: {reason}"))
+
+    def state_dict(self) -> State:
+        return {
+            "format": STATE_FORMAT,
+            "seed": self._seed,
+            "round": self._round,
+            "standings": {str(client): s.model_dump() for client, s in self._standings.items()},
+            "events": [event.model_dump() for event in self._events],
+            "detectors": deepcopy(self._scorer.state),
+            "checkpoints": self._checkpoints.state,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        if state.get("format") != STATE_FORMAT:
+            raise FedwardenError(
+                f"the state has format {state.get('format')}; this release reads {STATE_FORMAT}"
+            )
+        self._seed, self._round = state["seed"], state["round"]
+        self._standings = {
+            int(client): Standing.model_validate(s) for client, s in state["standings"].items()
+        }
+        self._events = [Event.model_validate(event) for event in state["events"]]
+        self._scorer.state = deepcopy(state["detectors"])
+        self._checkpoints.state = state["checkpoints"]
+
+    def _standing(self, client: int) -> Standing:
+        if client not in self._standings:
+            self._standings[client] = Standing(name=f"node {client}")
+        return self._standings[client]
+
+    def _admit(
+        self, sent: Arrays, replies: Mapping[int, tuple[Arrays, object]], remarks: Mapping[int, str]
+    ) -> tuple[dict[int, Admitted], dict[int, str]]:
+        admitted, refusals = {}, {}
+        for client in sorted(replies):
+            try:
+                admitted[client] = admit(*replies[client], sent)
+            except Refused as why:
+                refusals[client] = str(why)
+                continue
+            self._standing(client).reported_size = admitted[client].size
+            if client in remarks:
+                admitted[client].remarks.append(remarks[client])
+        return admitted, refusals
+
+    def _score(self, sent: Arrays, trainable: Arrays, admitted: dict[int, Admitted]) -> Findings:
+        if not admitted:
+            return Findings(notes=["No reply was usable, so the model stays as it is."])
+        if not any(array.size for array in trainable.values()):
+            return Findings(notes=["Cannot judge: the model has buffers only."])
+        standings = [self._standings[client] for client in admitted]
+        models = [reply.arrays for reply in admitted.values()]
+        trusted = np.array([not standing.excluded for standing in standings])
+        found = scan(models, [trainable] * len(models), reference(trusted), self._seed)
+        accuracy = self._accuracy
+        updates = Updates(
+            round=self._round,
+            clients=list(admitted),
+            sizes=np.array([reply.size for reply in admitted.values()]),
+            trusted=trusted,
+            base=trainable,
+            models=models,
+            norms=found.norms,
+            sketches=found.sketches,
+            seed=self._seed,
+            accuracy=(lambda: accuracy(sent)) if accuracy else None,
+        )
+
+        def believed(findings: Findings) -> np.ndarray:
+            for client, finding in findings.sizes.items():
+                standing = self._standing(client)
+                if finding.overstated and not standing.overstated:
+                    self._events.append(Event(kind="overstated", node_id=client, text=finding.reason))
+                standing.audit = finding
+            return np.array([standing.audited_size for standing in standings], float)
+
+        return self._scorer.score(updates, found, believed)
+
+    def _vote(self, client: int, reply: Admitted, findings: Findings) -> ClientRound:
+        standing = self._standings[client]
+        evidence = [by_client[client] for by_client in findings.voting.values() if client in by_client]
+        suspicion = max((e.score / e.threshold for e in evidence if e.threshold), default=None)
+        was_excluded = standing.excluded
+        suspect = any(e.suspect for e in evidence)
+        if suspect:
+            standing.evidence = [e.reason for e in evidence if e.suspect]
+        if suspicion is not None:
+            standing.votes.add_to_interval(suspicion, self.settings.interval)
+            standing.votes.add_to_window(suspect)
+        if standing.excluded != was_excluded:
+            standing.excluded_since = self._round if standing.excluded else None
+            kind = "excluded" if standing.excluded else "readmitted"
+            self._events.append(Event(kind=kind, node_id=client, text=" ".join(standing.why_excluded())))
+        standing.claimed += reply.size
+        standing.earned += 0 if standing.excluded else reply.size
+        if reply.remarks:
+            standing.remark = f"Round {self._round}: {'; '.join(reply.remarks)}."
+        held = suspect or client in findings.rejected
+        return ClientRound(
+            node_id=client,
+            name=standing.name,
+            status="excluded" if standing.excluded else "held" if held else "used",
+            reason="; ".join(reply.remarks),
+            scores={
+                name: Score(value=by_client[client].score, threshold=by_client[client].threshold)
+                for name, by_client in (findings.voting | findings.observed).items()
+                if client in by_client
+            },
+            suspicion=suspicion,
+            reported_size=reply.size,
+            estimated_size=standing.audit.estimate if standing.audit else None,
+        )

@@ -1,0 +1,26 @@
+"""Stage 4: the cap on sizes (weight truncation: Portnoy, Tirosh and Hendler, arXiv 2004.04986)."""
+
+from collections.abc import Sequence
+
+
+def cap_sizes(sizes: Sequence[int], largest: int | None = None) -> list[int]:
+    """Cut sizes to the highest cap under which the `largest` biggest hold at most half the total.
+
+    `largest` defaults to a fifth of the clients. Where no cap can do that, all weigh the same.
+    """
+    if len(sizes) < 2:
+        return list(sizes)
+    count = largest or max(1, len(sizes) // 5)
+    ordered = sorted(sizes, reverse=True)
+
+    def holds(cap: int) -> bool:
+        capped = [min(size, cap) for size in ordered]
+        return 2 * sum(capped[:count]) <= sum(capped)
+
+    if holds(ordered[0]):
+        return list(sizes)
+    low, high = ordered[-1], ordered[0]
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return [min(size, low) for size in sizes]
