@@ -59,7 +59,7 @@ class RunFolder:
                 os.fsync(file.fileno())
 
     def rounds(self) -> list[RoundRecord]:
-        self.require_run()
+        self._require_run()
         return [record for record, _ in self.stream()]
 
     def stream(self, offset: int = 0) -> Iterator[tuple[RoundRecord, bytes]]:
@@ -107,13 +107,13 @@ class RunFolder:
 
     def summary(self) -> RunSummary:
         """The stored summary, or an empty, unfinished one where the run has written only rounds."""
-        self.require_run()
+        self._require_run()
         if not self.summary_file.exists():
             return RunSummary()
         with _explained("read", self.summary_file):
             return _parse(RunSummary, self.summary_file.read_bytes(), str(self.summary_file))
 
-    def require_run(self) -> None:
+    def _require_run(self) -> None:
         if self.holds_run():
             return
         if self.path.is_dir():

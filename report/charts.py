@@ -25,6 +25,7 @@ WIDE, THIRD, SQUARE = (790, 165), (250, 160), (260, 235)
 """Sizes in points."""
 
 COLOURS = {"ink": "#1c2733", "alarm": "#c62828", "repair": "#12805c", "crowd": "#7d9cb8", "line": "#1f5f99"}
+_CROWD_COLOURS = {"excluded": "#d9453f", "overstated": "#eda020", "other": COLOURS["crowd"]}
 _STYLE = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -93,20 +94,20 @@ def metric(axes: Axes, values: dict[int, float], history: History, timeline: Tim
 def scores(axes: Axes, scores: Scores, clients: list[Client], timeline: Timeline) -> None:
     if scores.scale == "multiple":
         table = squeeze(scores.table)
-        multiples = np.array([0, 0.25, 0.5, 1, 2, 4, 20])
+        multiples = np.array([0, 0.5, 1, 2, 5])
         axes.set_yticks(squeeze(multiples), [f"{multiple:g}×" for multiple in multiples])
         axes.set_ylim(0, 1.02)
     else:
         usual = scores.table[np.abs(scores.table) < _LARGEST]
         table = np.clip(scores.table, usual.min(initial=0), usual.max(initial=0))
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        _scale_for(axes, np.abs(usual[usual != 0]))
     if scores.scale != "raw":
         threshold = 0.5 if scores.scale == "multiple" else 0
         axes.axhline(threshold, color=COLOURS["ink"], linewidth=0.9, linestyle=(0, (4, 3)), zorder=3)
     for colour, crowd in crowds(clients).items():
         members = table[[client.trail.row for client in crowd]]
         low, high = np.fmin.reduce(members), np.fmax.reduce(members)
-        axes.fill_between(timeline.middles, low, high, color=colour, alpha=0.3, linewidth=1)
+        axes.fill_between(timeline.middles, low, high, color=colour, alpha=0.4, linewidth=1)
     for client in reversed(clients):
         if client.colour:
             heights = table[client.trail.row]
@@ -149,7 +150,17 @@ def crowds(clients: list[Client]) -> dict[str, list[Client]]:
 
 
 def _crowd_colour(client: Client) -> str:
-    return "#e57373" if client.flagged else COLOURS["crowd"]
+    return _CROWD_COLOURS[client.group]
+
+
+def _scale_for(axes: Axes, magnitudes: np.ndarray) -> None:
+    """Turn logarithmic where one wild score would press all the others onto the threshold."""
+    if magnitudes.size and magnitudes.max() > 30 * np.median(magnitudes):
+        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(np.median(magnitudes))))
+        axes.yaxis.get_major_locator().set_params(numticks=7)
+        axes.yaxis.set_major_formatter("{x:g}")
+    else:
+        axes.yaxis.set_major_locator(MaxNLocator(5))
 
 
 def _rounds_across(axes: Axes, timeline: Timeline) -> None:

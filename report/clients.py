@@ -7,7 +7,7 @@ from fedwarden.records import ClientSummary, RunSummary
 from fedwarden.report.history import History, Trail
 
 _STANDINGS = ("excluded", "overstated", "held", "revoked", "suspect", "clear", "unjudged")
-_WARM = ("#c62828", "#e67700", "#a626a4", "#8d5524", "#e0569b", "#b59a00")
+_WARM = ("#c62828", "#e67700", "#a626a4", "#8d5524")
 _COOL = ("#1f6fb2", "#12958a", "#6c7ae0", "#5a9e3a", "#4db3dd", "#37474f", "#1a3a8a", "#90a4ae")
 
 
@@ -36,6 +36,10 @@ class Client:
     @property
     def flagged(self) -> bool:
         return self.verdict.excluded or self.verdict.overstated
+
+    @property
+    def group(self) -> str:
+        return self.standing if self.flagged else "other"
 
     @property
     def notable(self) -> bool:
@@ -84,9 +88,11 @@ def _tell_namesakes_apart(clients: list[Client]) -> None:
 
 
 def _colour(clients: list[Client]) -> None:
-    for client, colour in zip((c for c in clients if c.flagged), _WARM, strict=False):
-        client.colour = colour
-    few = len(clients) <= len(_COOL)
-    others = [client for client in clients if not client.flagged and (few or client.notable)]
-    for client, colour in zip(others, _COOL if few else _COOL[:2], strict=False):
-        client.colour = colour
+    flagged = [client for client in clients if client.flagged]
+    others = [client for client in clients if not client.flagged]
+    if len(others) > len(_COOL):
+        others = [client for client in others if client.notable][:2]
+    for group, palette in ((flagged, _WARM), (others, _COOL)):
+        if len(group) <= len(palette):
+            for client, colour in zip(group, palette, strict=False):
+                client.colour = colour

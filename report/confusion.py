@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fedwarden.errors import FedwardenError
 from fedwarden.records import RunSummary
 
-_MOST_CLASSES = 24
+_MOST_CLASSES = 20
 
 
 @dataclass(frozen=True)

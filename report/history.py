@@ -99,7 +99,7 @@ class History:
         self._last_line = b""
 
     def caught_up(self, folder: RunFolder) -> "History":
-        """This history with the folder's new rounds, or a fresh one if a resume has rewritten the old ones."""
+        """This history with the folder's new rounds, or a fresh one if a resume rewrote the old ones."""
         history = self
         if self._last_line and not folder.has_line(self._last_line, ending_at=self._bytes_read):
             history = History()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from fedwarden.errors import FedwardenError
 from fedwarden.files import replacing
 from fedwarden.records import RunSummary
 from fedwarden.report import wording
@@ -32,6 +33,8 @@ _templates.filters.update(
 
 def write_report(folder: Path | str, to: Path | None = None) -> Path:
     """Write the report of the run in `folder`, by default to report.html there, and return its path."""
+    if to and to.suffix.lower() not in (".html", ".htm"):
+        raise FedwardenError(f"cannot write the report to {to}: give a file name that ends in .html")
     run = RunFolder(folder)
     page = render(run, run.summary(), History().caught_up(run))
     path = to or run.path / "report.html"

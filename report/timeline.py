@@ -13,7 +13,7 @@ _MOST_STEPS = 125
 
 def squeeze(multiple: np.ndarray) -> np.ndarray:
     """Map multiples of a threshold from [0, ∞] to [0, 1], with the threshold in the middle."""
-    return 1 - 1 / (1 + np.maximum(multiple, 0))
+    return 1 - 1 / (1 + np.clip(multiple, 0, 1e6) ** 2)
 
 
 @dataclass(frozen=True)

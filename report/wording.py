@@ -9,7 +9,7 @@ from markupsafe import Markup
 # Control characters, marks that reverse the text around them, and bytes of a file name that are no text.
 _UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_TEXT = 1500
-_MOST_SPANS = 6
+_MOST_SPANS = 4
 
 
 def visible(value: object) -> object:
