@@ -1,10 +1,15 @@
 """Every use of a private Flower name stands here."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 
-from flwr.app import Message, RecordDict
+from flwr.app import DEFAULT_TTL, Message, Metadata, RecordDict
+from flwr.common.constant import ErrorCode as ErrorCode
+from flwr.common.serde import recorddict_from_proto as recorddict_from_proto
+from flwr.common.serde import recorddict_to_proto as recorddict_to_proto
 from flwr.proto.node_pb2 import NodeInfo
+from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict  # noqa: F401
 from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
@@ -17,6 +22,21 @@ def allow_instructions(run_id: int = 1) -> None:
     TaskIdentity.task_id = 1
     TaskIdentity.run_id = run_id
     TaskIdentity.node_id = SERVER_NODE_ID
+
+
+def set_message_id(message: Message, message_id: str) -> None:
+    """Number an instruction in place, as Flower's own grids do when they send it."""
+    message.metadata.__dict__["_message_id"] = message_id
+
+
+def instruction_for(
+    node_id: int, message_id: str, message_type: str, group_id: str, content: RecordDict
+) -> Message:
+    """An instruction as the node that receives it sees it."""
+    metadata = Metadata(
+        1, message_id, SERVER_NODE_ID, node_id, "", group_id, time.time(), DEFAULT_TTL, message_type
+    )
+    return Message(content=content, metadata=metadata)  # type: ignore[call-overload]
 
 
 class StandaloneGrid(Grid):
