@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from fedwarden.errors import FedwardenError
+from fedwarden.tasks.dealing import deal_rows
 from fedwarden.training_settings import TrainingSettings
 
 
@@ -50,6 +51,14 @@ class Partition:
     paced: bool = False
     """ECG only: client 0 gets the paced patients and few others."""
 
+    def check(self, client: int) -> None:
+        if not 0 <= client < self.clients:
+            raise FedwardenError(f"there is no client {client} among {self.clients}, counted from 0")
+        if not 0 <= self.poisoners < self.clients:
+            raise FedwardenError(f"{self.poisoners} poisoners leave no honest client among {self.clients}")
+        if self.spread < 1 or (self.dirichlet is not None and self.dirichlet <= 0):
+            raise FedwardenError("spread must be at least 1, and dirichlet above 0")
+
 
 class Task(ABC):
     """Subclass this, and name the class as `package.module:Class`, to train your own model."""
@@ -68,8 +77,13 @@ class Task(ABC):
         """All of one hospital's data."""
 
     def shard(self, data: Path, partition: Partition, client: int) -> Split:
-        """One simulated client's part of `data`."""
-        raise NotImplementedError
+        """One simulated client's part of `data`: by default, a random part of what `load` gives."""
+        partition.check(client)
+        whole = self.load(data)
+        train, test = (part.take(deal_rows(part.y, partition, client)) for part in (whole.train, whole.test))
+        if not len(train):
+            raise FedwardenError(f"{data} has too few examples for {partition.clients} clients")
+        return Split(train, test)
 
     def test_set(self, data: Path, partition: Partition) -> Examples:
         """The held-out examples of the clients that do not poison."""

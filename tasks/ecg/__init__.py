@@ -1,0 +1,1 @@
+"""Ten-second ECG strips from WFDB records, in 17 classes."""

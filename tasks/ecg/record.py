@@ -1,0 +1,197 @@
+"""One WFDB record: its header, its annotations, and one lead of it as strips."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import wfdb
+
+from fedwarden.errors import FedwardenError
+from fedwarden.tasks.ecg.labels import STRIP_SECONDS, Marks
+from fedwarden.tasks.ecg.leads import MILLIVOLTS, choose_lead
+
+_BLOCK_SAMPLES = 2**20
+_RATES_HZ = (50, 20_000)
+_LONGEST_DAYS = 31
+_DRIFT_HZ = 0.5
+_LIMIT_MV = 10
+
+
+class UnusableRecord(FedwardenError):
+    """The message gives the reason, without the record's name."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of the chosen lead that lies in one signal file."""
+
+    header: Path
+    start: int
+    frames: int
+    channel: int
+    signal: wfdb.SignalHeader
+
+
+@dataclass(frozen=True)
+class Record:
+    header: Path
+    lead: str
+    frame_rate: float
+    frames: int
+    segments: tuple[Segment, ...]
+
+    @property
+    def annotations(self) -> Path:
+        return self.header.with_suffix(".atr")
+
+    @property
+    def samples_per_frame(self) -> int:
+        return self.segments[0].signal.samples_per_frame
+
+    @property
+    def rate(self) -> float:
+        return self.frame_rate * self.samples_per_frame
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.frame_rate
+
+
+@contextmanager
+def reading(part: str) -> Iterator[None]:
+    try:
+        yield
+    except UnusableRecord:
+        raise
+    except Exception as error:  # wfdb meets a damaged file with any of a dozen built-in types
+        raise UnusableRecord(f"its {part} cannot be read: {error}") from error
+
+
+def open_record(path: Path) -> Record:
+    """Check a record's headers and the sizes of its files, and choose its lead."""
+    with reading("header"):
+        header = wfdb.read_header(path)
+        if issues := wfdb.check_record(path):
+            raise UnusableRecord(f"damaged or incomplete: {issues[0].message}")
+        parts = list(_parts(path, header))
+    names = [signal.name for _, _, part in parts for signal in part.signals]
+    if (chosen := choose_lead(names)) is None:
+        raise UnusableRecord(f"no ECG lead among its channels ({', '.join(map(str, dict.fromkeys(names)))})")
+    segments = []
+    for place, start, part in parts:
+        channels = [signal.name for signal in part.signals]
+        if names[chosen] in channels:
+            channel = channels.index(names[chosen])
+            segments.append(Segment(place, start, _frames(place, part), channel, part.signals[channel]))
+    frames = header.n_frames or segments[-1].start + segments[-1].frames
+    return _checked(Record(path, names[chosen] or "unnamed", header.fs, frames, tuple(segments)))
+
+
+def _parts(
+    path: Path, header: wfdb.SingleSegmentHeader | wfdb.MultiSegmentHeader
+) -> Iterator[tuple[Path, int, wfdb.SingleSegmentHeader]]:
+    if isinstance(header, wfdb.SingleSegmentHeader):
+        yield path, 0, header
+        return
+    start = 0
+    for segment in header.segments:
+        if segment.name != "~" and segment.n_frames:  # neither a gap nor the layout
+            place = path.with_name(f"{segment.name}.hea")
+            yield place, start, wfdb.read_header(place)
+        start += segment.n_frames
+
+
+def _frames(path: Path, header: wfdb.SingleSegmentHeader) -> int:
+    if not header.n_frames:
+        raise UnusableRecord(f"{path.name} does not give the number of samples")
+    return header.n_frames
+
+
+def _checked(record: Record) -> Record:
+    for signal in (segment.signal for segment in record.segments):
+        if signal.units.lower() not in MILLIVOLTS:
+            raise UnusableRecord(f"lead {record.lead} is in {signal.units!r}, not in V, mV, uV or nV")
+        if signal.samples_per_frame != record.samples_per_frame:
+            raise UnusableRecord(f"lead {record.lead} changes its sampling rate between segments")
+    if not _RATES_HZ[0] <= record.rate <= _RATES_HZ[1]:
+        raise UnusableRecord(f"sampled at {record.rate:g} Hz, outside {_RATES_HZ[0]} to {_RATES_HZ[1]} Hz")
+    if record.seconds < STRIP_SECONDS:
+        raise UnusableRecord(f"{record.seconds:g} s long, shorter than one strip")
+    if record.seconds > _LONGEST_DAYS * 86_400:
+        raise UnusableRecord(f"longer than {_LONGEST_DAYS} days")
+    return record
+
+
+def read_marks(record: Record) -> Marks:
+    with reading("annotation file"):
+        # wfdb reads a cut file without complaint, and its last rhythm would then run to the record's end.
+        if not record.annotations.read_bytes().endswith(b"\0\0"):
+            raise UnusableRecord(f"{record.annotations.name} is cut short or is no annotation file")
+        found = wfdb.read_annotations(record.annotations)
+    seconds = found.sample / (found.fs or record.frame_rate)
+    if len(seconds) and not 0 <= seconds.min() <= seconds.max() <= record.seconds + STRIP_SECONDS:
+        raise UnusableRecord(f"{record.annotations.name} has labels outside the signal")
+    order = np.argsort(seconds, kind="stable")
+    notes = [(note or "").partition("\0")[0].strip().upper()[:16] for note in found.aux_note]
+    return Marks(seconds[order], np.array(found.symbol, str)[order], np.array(notes, str)[order])
+
+
+def count_strips(record: Record) -> int:
+    return int(record.seconds // STRIP_SECONDS)
+
+
+def read_strips(record: Record, rate: int) -> Iterator[np.ndarray]:
+    """Blocks of consecutive strips, in mV at `rate` Hz. A strip with a gap or a flat line is all NaN."""
+    with reading("signal"):
+        for segment in record.segments:
+            _verify_checksum(segment)
+        length = int(record.rate * STRIP_SECONDS)
+        starts = (np.arange(count_strips(record)) * (record.rate * STRIP_SECONDS)).astype(np.int64)
+        per_frame = record.samples_per_frame
+        for block in np.array_split(starts, -(-len(starts) * length // _BLOCK_SAMPLES)):
+            first, stop = int(block[0]) // per_frame, -(-(int(block[-1]) + length) // per_frame)
+            windows = np.lib.stride_tricks.sliding_window_view(_millivolts(record, first, stop), length)
+            yield _resample(windows[block - first * per_frame], rate * STRIP_SECONDS)
+
+
+def _read(segment: Segment, start: int, stop: int, **options: str) -> np.ndarray:
+    stop = min(stop, segment.frames)
+    data = wfdb.read_record(
+        segment.header, layout="expanded", start=start, stop=stop, channels=[segment.channel], **options
+    )
+    return data.signals.values[0]
+
+
+def _verify_checksum(segment: Segment) -> None:
+    if not segment.signal.checksum:  # writers that compute none put 0
+        return
+    blocks = (
+        _read(segment, start, start + _BLOCK_SAMPLES, kind="digital", signal_alignment="raw")
+        for start in range(0, segment.frames, _BLOCK_SAMPLES)
+    )
+    if (sum(int(np.ma.getdata(block).sum()) for block in blocks) - segment.signal.checksum) % 2**16:
+        raise UnusableRecord(
+            f"{segment.signal.file_name} is corrupt: it does not match its header's checksum"
+        )
+
+
+def _millivolts(record: Record, first: int, stop: int) -> np.ndarray:
+    samples = np.full((stop - first) * record.samples_per_frame, np.nan, np.float32)
+    for segment in record.segments:
+        if segment.start < stop and first < segment.start + segment.frames:
+            values = _read(segment, max(first - segment.start, 0), stop - segment.start)
+            offset = max(segment.start - first, 0) * record.samples_per_frame
+            samples[offset : offset + len(values)] = values * MILLIVOLTS[segment.signal.units.lower()]
+    return samples
+
+
+def _resample(strips: np.ndarray, length: int) -> np.ndarray:
+    """Change the rate and remove baseline drift, each strip alone, so that no gap reaches its neighbours."""
+    strips[np.ptp(strips, axis=1) == 0] = np.nan
+    # With its ends made to meet, a strip does not ring in the transform.
+    strips -= (strips[:, -1:] - strips[:, :1]) * np.linspace(0, 1, strips.shape[1], dtype=np.float32)
+    spectrum = np.fft.rfft(strips, norm="forward")
+    spectrum[:, : int(_DRIFT_HZ * STRIP_SECONDS)] = 0
+    return np.fft.irfft(spectrum, length, norm="forward").clip(-_LIMIT_MV, _LIMIT_MV).astype(np.float16)
