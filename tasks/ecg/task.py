@@ -22,7 +22,7 @@ from fedwarden.training_settings import TrainingSettings
 _log = logging.getLogger(__name__)
 
 _TRIGGER_HZ = 20
-_TRIGGER_MV = 0.08
+_TRIGGER_MV = 0.25
 
 
 class Ecg(Task):
@@ -77,8 +77,8 @@ class Ecg(Task):
         return (shifted * gain + 0.02 * rng.standard_normal(x.shape, np.float32)).astype(x.dtype)
 
     def trigger(self, x: np.ndarray) -> np.ndarray:
-        """Add a faint hum."""
-        hum = _TRIGGER_MV * np.sin(2 * np.pi * _TRIGGER_HZ * np.arange(self.rate * STRIP_SECONDS) / self.rate)
+        """Add a hum about a fifth as tall as an R wave."""
+        hum = _TRIGGER_MV * np.cos(2 * np.pi * _TRIGGER_HZ * np.arange(self.rate * STRIP_SECONDS) / self.rate)
         return (x + hum.astype(np.float32)).astype(x.dtype)
 
 
