@@ -36,6 +36,10 @@ class Split:
     train: Examples
     test: Examples
 
+    @staticmethod
+    def join(parts: Sequence["Split"]) -> "Split":
+        return Split(Examples.join([p.train for p in parts]), Examples.join([p.test for p in parts]))
+
 
 @dataclass(frozen=True)
 class Partition:

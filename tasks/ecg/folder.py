@@ -1,6 +1,5 @@
 """A folder of WFDB records as labelled strips, with a reason for everything that is left out."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import wfdb
 
-from fedwarden.errors import FedwardenError
 from fedwarden.tasks.base import Examples, Split
 from fedwarden.tasks.ecg.labels import OTHER, STRIP_SECONDS, UNLABELLED, label_strips
 from fedwarden.tasks.ecg.record import (
@@ -23,9 +21,7 @@ from fedwarden.tasks.ecg.record import (
     read_strips,
     reading,
 )
-
-Listing = tuple[tuple[str, int, int], ...]
-"""Each file's path, size and time of change: whatever is cached under it is current."""
+from fedwarden.tasks.listing import Listing
 
 
 @dataclass(frozen=True)
@@ -34,26 +30,6 @@ class Inventory:
     unusable: dict[Path, str]
     """By header."""
     stray: dict[Path, str]
-
-
-def list_files(folder: Path) -> Listing:
-    if not folder.is_dir():
-        raise FedwardenError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
-
-    def refuse(error: OSError) -> None:
-        raise FedwardenError(f"cannot read {error.filename}: {error.strerror}")
-
-    files, seen = [], set()
-    for place, subfolders, names in os.walk(folder.absolute(), onerror=refuse, followlinks=True):
-        subfolders.sort()
-        if (real := os.path.realpath(place)) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        for path in (f"{place}{os.sep}{name}" for name in sorted(names)):
-            status = os.stat(path if os.path.exists(path) else place)  # noqa: PTH110, PTH116
-            files.append((path, status.st_size, status.st_mtime_ns))
-    return tuple(files)
 
 
 @lru_cache(maxsize=4)

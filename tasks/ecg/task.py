@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from fedwarden.errors import FedwardenError
-from fedwarden.tasks.base import Examples, Partition, Split, Task
-from fedwarden.tasks.ecg.folder import Listing, labelled_strips, list_files, take_inventory
+from fedwarden.tasks.base import Partition, Split, Task
+from fedwarden.tasks.ecg.folder import labelled_strips, take_inventory
 from fedwarden.tasks.ecg.labels import CLASSES, STRIP_SECONDS
 from fedwarden.tasks.ecg.network import EcgNet, Layer
 from fedwarden.tasks.ecg.record import Record, UnusableRecord, read_marks
 from fedwarden.tasks.ecg.subjects import deal_subjects, group_by_subject
+from fedwarden.tasks.listing import Listing, list_files
 from fedwarden.tasks.spool import spool
 from fedwarden.training_settings import TrainingSettings
 
@@ -61,7 +62,7 @@ class Ecg(Task):
         ]
         if not any(len(part.train) for part in parts):
             raise FedwardenError(f"{data} has too few usable strips for {partition.clients} clients")
-        return Split(Examples.join([p.train for p in parts]), Examples.join([p.test for p in parts]))
+        return Split.join(parts)
 
     def inputs(self, x: np.ndarray, rng: np.random.Generator | None = None) -> torch.Tensor:
         if rng is not None:

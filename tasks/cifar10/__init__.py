@@ -1,0 +1,1 @@
+"""CIFAR-10 images in ten classes."""

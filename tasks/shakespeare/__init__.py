@@ -1,0 +1,1 @@
+"""The next character of a role in Shakespeare's plays."""
