@@ -19,9 +19,9 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
 from fedwarden.report.clients import Client
 from fedwarden.report.history import History
-from fedwarden.report.timeline import Scores, Timeline, squeeze
+from fedwarden.report.timeline import HIGHEST_MULTIPLE, Scores, Timeline, squeeze
 
-WIDE, THIRD, SQUARE = (790, 165), (250, 160), (260, 235)
+WIDE, SQUARE = (790, 165), (260, 235)
 """Sizes in points."""
 
 COLOURS = {"ink": "#1c2733", "alarm": "#c62828", "repair": "#12805c", "crowd": "#7d9cb8", "line": "#1f5f99"}
@@ -61,7 +61,7 @@ def _chart(
         with _style_is_global, matplotlib.style.context(["default", _STYLE]):
             figure = Figure(figsize=(width / 72, height / 72))
             # Fixed margins: a layout engine would draw everything twice.
-            box = (46 / width, 32 / height, 1 - 56 / width, 1 - 42 / height)
+            box = (46 / width, 32 / height, 1 - 60 / width, 1 - 42 / height)
             draw(figure.add_axes(box), *args, **kwargs)
             figure.savefig(document, format="svg", transparent=True)
         drawing = document.getvalue().partition("</metadata>")[2]
@@ -94,8 +94,8 @@ def metric(axes: Axes, values: dict[int, float], history: History, timeline: Tim
 def scores(axes: Axes, scores: Scores, clients: list[Client], timeline: Timeline) -> None:
     if scores.scale == "multiple":
         table = squeeze(scores.table)
-        multiples = np.array([0, 0.5, 1, 2, 5])
-        axes.set_yticks(squeeze(multiples), [f"{multiple:g}×" for multiple in multiples])
+        ticks = {0: "0", 0.5: "0.5×", 1: "1×", 2: "2×", HIGHEST_MULTIPLE: f"≥ {HIGHEST_MULTIPLE}×"}
+        axes.set_yticks(squeeze(np.array(list(ticks))), list(ticks.values()))
         axes.set_ylim(0, 1.02)
     else:
         usual = scores.table[np.abs(scores.table) < _LARGEST]
@@ -107,7 +107,7 @@ def scores(axes: Axes, scores: Scores, clients: list[Client], timeline: Timeline
     for colour, crowd in crowds(clients).items():
         members = table[[client.trail.row for client in crowd]]
         low, high = np.fmin.reduce(members), np.fmax.reduce(members)
-        axes.fill_between(timeline.middles, low, high, color=colour, alpha=0.4, linewidth=1)
+        axes.fill_between(timeline.middles, low, high, color=colour, alpha=0.4 if crowd[0].flagged else 0.8)
     for client in reversed(clients):
         if client.colour:
             heights = table[client.trail.row]
@@ -130,7 +130,7 @@ def sizes(axes: Axes, clients: list[Client]) -> None:
     limits = (points.min() / 2, points.max() * 2)
     axes.plot(limits, limits, color=COLOURS["ink"], linewidth=0.9, linestyle=(0, (4, 3)))
     area = 55 if len(clients) < 30 else 20
-    axes.scatter(*points.T, s=area, c=colours, edgecolors="white", linewidths=0.5, zorder=3)
+    axes.scatter(points[:, 0], points[:, 1], s=area, c=colours, edgecolors="white", linewidths=0.5, zorder=3)
     axes.set(xscale="log", yscale="log", xlim=limits, ylim=limits)
     axes.set(xlabel="Size estimated from the updates", ylabel="Size reported")
     for axis in (axes.xaxis, axes.yaxis):
@@ -138,6 +138,11 @@ def sizes(axes: Axes, clients: list[Client]) -> None:
         axis.set_major_formatter(EngFormatter(sep=""))
         axis.set_minor_locator(NullLocator())
     axes.grid(axis="x")
+
+
+def panel(count: int) -> tuple[int, int]:
+    """The size of each of `count` charts that stand up to three in a row."""
+    return {1: WIDE, 2: (385, 160)}.get(count, (250, 160))
 
 
 def crowds(clients: list[Client]) -> dict[str, list[Client]]:
@@ -157,7 +162,7 @@ def _scale_for(axes: Axes, magnitudes: np.ndarray) -> None:
     """Turn logarithmic where one wild score would press all the others onto the threshold."""
     if magnitudes.size and magnitudes.max() > 30 * np.median(magnitudes):
         axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(np.median(magnitudes))))
-        axes.yaxis.get_major_locator().set_params(numticks=7)
+        axes.locator_params(axis="y", numticks=7)
         axes.yaxis.set_major_formatter("{x:g}")
     else:
         axes.yaxis.set_major_locator(MaxNLocator(5))

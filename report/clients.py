@@ -30,7 +30,7 @@ class Client:
         if self.trail.last_status == "held":
             return "held"
         if self.trail.suspicion is None:
-            return "clear" if self.trail.scores else "unjudged"
+            return "unjudged"
         return "suspect" if self.trail.suspicion > 1 else "clear"
 
     @property

@@ -29,7 +29,7 @@ def confusion_table(summary: RunSummary) -> Confusion | None:
     if not matrix:
         return None
     names = summary.classes or [str(index) for index in range(len(matrix))]
-    if any(len(line) != len(matrix) for line in (names, *matrix)):
+    if {len(names), *map(len, matrix)} != {len(matrix)}:
         raise FedwardenError("summary.json is damaged: `confusion` needs a row and a column for each class")
     by_support = sorted(range(len(matrix)), key=lambda index: -sum(matrix[index]))
     shown, rare = sorted(by_support[:_MOST_CLASSES]), by_support[_MOST_CLASSES:]

@@ -112,6 +112,9 @@ class History:
     def rounds_with(self, kind: str) -> list[int]:
         return sorted({round for round, event in self.events if event.kind == kind})
 
+    def latest_notes(self) -> list[tuple[str, list[int]]]:
+        return sorted(self.notes.items(), key=lambda note: -note[1][-1])
+
     def trail(self, node_id: int, name: str) -> Trail:
         if node_id not in self.clients:
             self.clients[node_id] = Trail(len(self.clients), Verdict(node_id=node_id, name=name))

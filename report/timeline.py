@@ -8,12 +8,13 @@ import numpy as np
 
 from fedwarden.report.history import STATUSES, History, Readings
 
+HIGHEST_MULTIPLE = 5
 _MOST_STEPS = 125
 
 
 def squeeze(multiple: np.ndarray) -> np.ndarray:
-    """Map multiples of a threshold from [0, ∞] to [0, 1], with the threshold in the middle."""
-    return 1 - 1 / (1 + np.clip(multiple, 0, 1e6) ** 2)
+    """Map multiples of a threshold into [0, 1], with the threshold in the middle."""
+    return 1 - 1 / (1 + np.clip(multiple, 0, HIGHEST_MULTIPLE) ** 2)
 
 
 @dataclass(frozen=True)

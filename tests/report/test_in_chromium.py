@@ -129,7 +129,7 @@ def test_a_run_without_defence_vouches_for_nobody(page, show, tmp_path):
     clients = [ClientSummary(node_id=1, name="north", attacker=True)]
     run.write_summary(RunSummary(finished=True, rounds=1, defence="none", clients=clients))
     show(run)
-    expect(page.locator("h1")).to_have_text("No client was checked")
+    expect(page.locator("h1")).to_have_text("No client was judged")
     expect(page.locator(".notice")).to_contain_text(["Warden was off", "not excluded: north"])
     expect(page.locator("#clients .badge")).to_have_text("Not judged")
 
