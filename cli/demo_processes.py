@@ -1,0 +1,96 @@
+"""The demo's processes: this one is the server, and each client is a child that dials it over mutual TLS."""
+
+import logging
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from fedwarden.cli.demo_stage import new_run_folder, server_settings, set_stage, unmask
+from fedwarden.client.join import join, load, show_log
+from fedwarden.credentials import throwaway
+from fedwarden.errors import FedwardenError
+from fedwarden.server.serve import coordinate, listening
+from fedwarden.settings import ClientSettings, DemoSettings, SiteSettings
+from fedwarden.tasks.shares import SUFFIX
+
+# A forked client inherits torch ready imported, which saves it seconds. Only Linux forks safely.
+_PROCESSES = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+
+
+def run_demo(settings: DemoSettings) -> None:
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
+    with TemporaryDirectory(prefix="fedwarden-demo-") as scratch:
+        folder = Path(scratch)
+        stage = set_stage(settings, folder, folder / f"test{SUFFIX}")
+        federation = throwaway(folder, stage.sites)
+        with _clients(stage.sites, folder) as pipes:
+            out = settings.out or new_run_folder(Path("runs"), "demo")
+            server = server_settings(settings, stage, federation=federation, listen="127.0.0.1:0", out=out)
+            with listening(server) as grid:
+                for pipe in pipes:
+                    pipe.send(f"127.0.0.1:{grid.port}")
+                coordinate(grid, server, secret=settings.seed, scene=stage.scene)
+                unmask(server.out, {name: site.behaviour for name, site in stage.sites.items()})
+
+
+@contextmanager
+def _clients(sites: Mapping[str, SiteSettings], folder: Path) -> Iterator[list[Connection]]:
+    """Start the clients, before gRPC starts a thread here, and wait until each has loaded its data."""
+    import_module("torch._dynamo")  # Or each client's first optimiser would import it.
+    threads = max(1, torch.get_num_threads() // len(sites))
+    processes, pipes = [], {}
+    try:
+        for name, site in sites.items():
+            pipes[name], theirs = _PROCESSES.Pipe()
+            process = _PROCESSES.Process(target=_client, args=(site, folder / name, threads, theirs))  # type: ignore[attr-defined]
+            process.start()
+            processes.append(process)
+            theirs.close()
+        for name, pipe in pipes.items():
+            try:
+                problem = pipe.recv()
+            except EOFError:
+                problem = "its process ended"
+            if problem:
+                raise FedwardenError(f"{name} cannot start: {problem}")
+        yield list(pipes.values())
+    finally:
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.join()
+
+
+def _client(site: SiteSettings, credentials: Path, threads: int, parent: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, args=(credentials.parent,), daemon=True).start()
+    torch.set_num_threads(threads)
+    show_log(logging.WARNING, f"{credentials.name}:")
+    try:
+        load(site)
+    except FedwardenError as error:
+        parent.send(str(error))
+        return
+    parent.send(None)
+    join(ClientSettings(**site.model_dump(exclude_unset=True), credentials=credentials, server=parent.recv()))
+
+
+def _end_with_parent(scratch: Path) -> None:
+    """Even a killed demo leaves neither a process nor a copy of the data."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(1)

@@ -1,0 +1,38 @@
+"""Options that `demo`, `server` and `client` share. None stands for "not given": the settings hold the defaults."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+SettingsFile = Annotated[
+    Path | None,
+    typer.Option("--settings", help="A TOML file. FEDWARDEN_* variables and options override it."),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting, such as training.epochs=2."),
+]
+TaskName = Annotated[
+    str | None, typer.Option(help="A built-in task, or your own as package.module:Class.", show_default="ecg")
+]
+Rounds = Annotated[int | None, typer.Option(help="How many rounds to train.", show_default="50")]
+Seed = Annotated[int | None, typer.Option(help="Fixes every random choice.", show_default="0")]
+Defence = Annotated[str | None, typer.Option(help="warden, or none.", show_default="warden")]
+Strategy = Annotated[
+    str | None,
+    typer.Option(
+        help="The Flower strategy inside: fedavg, fedavgm, fedadam and more.", show_default="fedavg"
+    ),
+]
+Participation = Annotated[
+    float | None, typer.Option(help="The share of the clients that trains in each round.", show_default="1")
+]
+ReportPort = Annotated[
+    int | None, typer.Option(help="The live report's port on 127.0.0.1.", show_default="any free one")
+]
+
+
+def given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a command that are settings, each named after its key."""
+    return {key: value for key, value in arguments.items() if key not in ("settings", "assignments")}

@@ -1,0 +1,91 @@
+"""One hospital behind the ClientApp: it checks each message, then trains or evaluates."""
+
+import logging
+
+from flwr.app import ArrayRecord, Context, MetricRecord, RecordDict
+
+from fedwarden.client.hospital import Hospital
+from fedwarden.errors import FedwardenError
+from fedwarden.instruction import ARRAYS, CONFIG, CONFUSION, METRICS, SIZE, Instruction, accept
+from fedwarden.metrics import error_rate
+from fedwarden.settings import SIMULATION, Cast, RunSettings, SiteSettings
+from fedwarden.settings_sources import read_settings
+from fedwarden.strategies.admission import Refused, admit
+from fedwarden.strategies.replies import to_record, views
+from fedwarden.tasks.base import Split, Task
+from fedwarden.tasks.catalogue import load_task
+from fedwarden.tasks.models import Weights, confusion, get_weights, set_weights
+from fedwarden.tasks.shares import load_data, partition_for
+
+log = logging.getLogger("fedwarden.client")
+
+_PARTITION_ID, _PARTITIONS = "partition-id", "num-partitions"
+_opened: dict[str, "Site"] = {}
+
+
+class Site:
+    def __init__(self, settings: SiteSettings, task: Task, data: Split) -> None:
+        self.settings, self.task, self.data = settings, task, data
+        self._hospital = Hospital(task, data.train, settings.behaviour, identity=settings.identity)
+        self._form = get_weights(self._hospital.model)
+
+    def train(self, content: RecordDict) -> RecordDict:
+        asked, weights = self._accept(content)
+        weights, size = self._hospital.update(weights, asked.training, round=asked.round, seed=asked.seed)
+        log.info("Round %d of %d: trained on %d examples.", asked.round, asked.rounds, len(self.data.train))
+        return RecordDict({ARRAYS: to_record(weights), METRICS: MetricRecord({SIZE: size})})
+
+    def evaluate(self, content: RecordDict) -> RecordDict:
+        asked, weights = self._accept(content)
+        set_weights(self._hospital.model, weights)
+        counts = confusion(self.task, self._hospital.model, self.data.test)
+        if counts.any():
+            accuracy = 100 * (1 - error_rate(counts))
+            log.info(
+                "Round %d of %d: %.1f%% right on the held-out data.", asked.round, asked.rounds, accuracy
+            )
+        return RecordDict(
+            {METRICS: MetricRecord({SIZE: int(counts.sum()), CONFUSION: counts.ravel().tolist()})}
+        )
+
+    def _accept(self, content: RecordDict) -> tuple[Instruction, Weights]:
+        instruction = accept(content.config_records.get(CONFIG), self.settings)
+        try:
+            model = admit(views(content.array_records.get(ARRAYS, ArrayRecord())), 1, self._form)
+        except Refused as problem:
+            raise FedwardenError(f"the server's model does not fit this hospital's: {problem}") from None
+        return instruction, model.arrays
+
+
+def open_site(context: Context) -> Site:
+    """The node's site. The last one is kept, since loading its data is slow."""
+    key = repr((context.node_config, context.run_config))
+    if key not in _opened:
+        _opened.clear()
+        simulated = _PARTITION_ID in context.node_config and "data" not in context.node_config
+        _opened[key] = _simulated(context) if simulated else _real(context)
+    return _opened[key]
+
+
+def _real(context: Context) -> Site:
+    """The run config is the server's word, so nothing in it may choose the code or the files."""
+    own = {
+        key: value for key, value in context.node_config.items() if key not in (_PARTITION_ID, _PARTITIONS)
+    }
+    settings = read_settings(SiteSettings, ("the node config", own))
+    task = load_task(settings.task)
+    return Site(settings, task, load_data(task, settings.data))
+
+
+def _simulated(context: Context) -> Site:
+    """Flower's simulation gives a node only its number; the rest comes from the run config."""
+    config, index = context.run_config, int(context.node_config[_PARTITION_ID])
+    given = {key.removeprefix(SIMULATION): config[key] for key in config if key.startswith(SIMULATION)}
+    count = {"clients": context.node_config.get(_PARTITIONS)}
+    cast = read_settings(Cast, ("the run config", given), ("the node config", count))
+    run = read_settings(RunSettings, ("the run config", {key: config.get(key) for key in ("task", "seed")}))
+    if cast.data is None:
+        raise FedwardenError(f"no data: set data in the node config, or {SIMULATION}data in the run config")
+    settings = SiteSettings.simulated(cast.data, run.task, cast.behaviours()[index], index)
+    task = load_task(run.task)
+    return Site(settings, task, task.shard(cast.data, partition_for(cast, run.seed), index))

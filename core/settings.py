@@ -1,0 +1,135 @@
+"""What the commands and the two Flower apps can be told."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from fedwarden.behaviour_settings import BehaviourSettings
+from fedwarden.errors import FedwardenError
+from fedwarden.strict import StrictModel
+from fedwarden.training_settings import TrainingSettings
+from fedwarden.warden_settings import WardenSettings
+
+MAX_SIMULATED_CLIENTS = 1000
+SIMULATION = "simulation."
+"""Marks the keys of a run config that are a `Cast`, for the clients of Flower's simulation."""
+
+
+def _lowered(given: Any) -> Any:
+    return given.strip().lower() if isinstance(given, str) else given
+
+
+def _listed(given: Any) -> Any:
+    return [part for part in given.split(",") if part.strip()] if isinstance(given, str) else given
+
+
+def _whole_path(path: Path) -> Path:
+    return path.expanduser().absolute()
+
+
+Place = Annotated[Path, AfterValidator(_whole_path)]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Count = Annotated[int, Field(ge=0, le=MAX_SIMULATED_CLIENTS)]
+StrategyName = Literal["fedavg", "fedavgm", "fedadam", "fedyogi", "fedadagrad", "fedmedian", "fedtrimmedavg"]
+
+
+class RunSettings(StrictModel):
+    """What every run has, whoever its clients are."""
+
+    task: str = "ecg"
+    rounds: int = Field(default=50, ge=1, le=1_000_000)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    defence: Annotated[Literal["warden", "none"], BeforeValidator(_lowered)] = "warden"
+    strategy: Annotated[StrategyName, BeforeValidator(_lowered)] = "fedavg"
+    strategy_options: dict[str, float] = {}
+    participation: float = Field(default=1.0, gt=0, le=1)
+    quorum: int | None = Field(default=None, ge=1)
+    deadline: Seconds = 600
+    wait: Seconds = 86400
+    out: Place | None = None
+    training: TrainingSettings = TrainingSettings()
+    """Only the keys that were given count: the others are the task's."""
+    warden: WardenSettings = WardenSettings()
+
+    def training_from(self, defaults: TrainingSettings) -> TrainingSettings:
+        return defaults.model_copy(update=self.training.model_dump(exclude_unset=True))
+
+
+class CoordinatorSettings(RunSettings):
+    """The ServerApp's run config."""
+
+    hospitals: int | None = Field(default=None, ge=1)
+    eval_data: Place | None = None
+    synthetic: bool = False
+
+
+class ServerSettings(CoordinatorSettings):
+    federation: Place
+    out: Place = Field(default=Path("runs/server"), validate_default=True)
+    listen: str = "127.0.0.1:9443"
+    report_port: Port = 0
+
+
+class Cast(StrictModel):
+    """Who the simulated clients are, and the data that is dealt out to them."""
+
+    data: Place | None = None
+    clients: Count | None = None
+    honest: Count | None = None
+    blended: Count = 1
+    overstating: Count = 0
+    others: Annotated[tuple[BehaviourSettings, ...], BeforeValidator(_listed)] = ()
+    spread: float = Field(default=1.0, ge=1, le=1000)
+    dirichlet: float | None = Field(default=None, gt=0)
+
+    def behaviours(self) -> list[BehaviourSettings]:
+        """One for each client, with the poisoners last, as a `Partition` has them."""
+        unusual = [
+            *[BehaviourSettings(kind="overstating")] * self.overstating,
+            *self.others,
+            *[BehaviourSettings(kind="blended")] * self.blended,
+        ]
+        honest = self.honest
+        if honest is None:
+            honest = 4 if self.clients is None else max(0, self.clients - len(unusual))
+        if self.clients not in (None, honest + len(unusual)):
+            raise FedwardenError(
+                f"clients = {self.clients}, but {honest} honest, {self.blended} blended, "
+                f"{self.overstating} overstating and {len(self.others)} others make {honest + len(unusual)}"
+            )
+        cast = sorted([BehaviourSettings()] * honest + unusual, key=lambda behaviour: behaviour.poisons)
+        if all(behaviour.poisons for behaviour in cast):
+            raise FedwardenError("at least one client must not poison: the test set is theirs")
+        return cast
+
+
+class DemoSettings(Cast, RunSettings):
+    preset: Annotated[Literal["baselines"] | None, BeforeValidator(_lowered)] = None
+    report_port: Port = 0
+
+
+class SiteSettings(StrictModel):
+    """The ClientApp's node config: what a hospital decides for itself."""
+
+    data: Place
+    task: str = "ecg"
+    behaviour: BehaviourSettings = BehaviourSettings()
+    identity: int = Field(default=0, ge=0)
+    max_epochs: int = Field(default=10, ge=1)
+    max_steps: int = Field(default=10_000, ge=1)
+    max_batch_size: int = Field(default=1024, ge=1)
+
+    @staticmethod
+    def simulated(data: Path, task: str, behaviour: BehaviourSettings, identity: int) -> "SiteSettings":
+        """A client that the server's own user runs, and which therefore needs no limits of its own."""
+        limits = dict.fromkeys(("max_epochs", "max_steps", "max_batch_size"), sys.maxsize)
+        return SiteSettings(data=data, task=task, behaviour=behaviour, identity=identity, **limits)
+
+
+class ClientSettings(SiteSettings):
+    credentials: Place
+    server: str
+    patience: Seconds = 86400

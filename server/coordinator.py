@@ -1,0 +1,168 @@
+"""The coordinator's loop: train, evaluate and checkpoint, one round at a time."""
+
+import secrets
+from pathlib import Path
+from typing import Any, cast
+
+from flwr.app import Message, MessageType, RecordDict
+from flwr.serverapp import Grid
+
+from fedwarden.errors import FedwardenError
+from fedwarden.instruction import ARRAYS, CONFIG, Instruction
+from fedwarden.records import ClientSummary, Event, RoundRecord, RunSummary
+from fedwarden.server.attendance import Attendance, Names, Sample
+from fedwarden.server.defence import build_defence
+from fedwarden.server.evaluation import Evaluation, OwnData, from_hospitals
+from fedwarden.server.orders import read_orders
+from fedwarden.server.screen import Screen
+from fedwarden.server.store import Checkpoint, RunStore
+from fedwarden.settings import CoordinatorSettings
+from fedwarden.strategies.replies import to_record, views
+from fedwarden.strategies.warden import Warden
+from fedwarden.tasks.catalogue import load_task
+from fedwarden.tasks.models import build_model, get_weights
+
+_ATTEMPTS = 3
+_SHAPE_THE_RESULT = ("task", "rounds", "seed", "defence", "strategy", "strategy_options", "participation")
+
+
+class Coordinator:
+    """Starts the run in `out`, or resumes it.
+
+    `secret` seeds the sampling and Warden's sketches, so hospitals must not know it. Without one, a new
+    run draws its own. `scene` is any further text that a resumed run must share.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        settings: CoordinatorSettings,
+        out: Path,
+        screen: Screen,
+        *,
+        secret: int | None = None,
+        scene: str = "",
+    ) -> None:
+        self._settings, self._screen, self._out = settings, screen, out
+        self._attendance = Attendance(grid, settings, screen)
+        self._task = load_task(settings.task)
+        self._training = settings.training_from(self._task.training)
+        self._own_data = OwnData(self._task, settings.eval_data) if settings.eval_data else None
+        accuracy = self._own_data.accuracy if self._own_data else None
+        build_defence(settings, 0, accuracy)  # Bad options must not get into a checkpoint's terms.
+
+        self._store = RunStore(out)
+        model = get_weights(build_model(self._task, settings.seed))
+        secret = secrets.randbits(63) if secret is None else secret
+        self._state = self._store.open(Checkpoint(self._terms(model, scene), secret, model))
+        self._defence = build_defence(settings, self._state.secret, accuracy)
+        if self._state.defence is not None:
+            self._defence.load_state_dict(self._state.defence)
+
+    def run(self) -> RunSummary:
+        state, settings = self._state, self._settings
+        summary = self._publish()
+        if summary.finished:
+            self._screen.say(f"The run in {self._out} has already finished.")
+            return summary
+        if state.round:
+            self._attendance.note([Event(kind="resumed", text=f"Resumed after round {state.round}.")])
+            self._attendance.gather(min(state.attended, settings.hospitals or state.attended))
+        else:
+            self._attendance.gather(settings.hospitals or 0)
+        with self._screen.progress(state.round, settings.rounds):
+            while state.round < settings.rounds:
+                record = self._play_round(state.round + 1)
+                shown = self._attendance.take_events()
+                self._store.commit(state, record.model_copy(update={"events": shown + record.events}))
+                summary = self._publish()
+                self._screen.round(record)
+        return summary
+
+    def _play_round(self, number: int) -> RoundRecord:
+        state = self._state
+        instruction = Instruction(
+            task=self._settings.task,
+            round=number,
+            rounds=self._settings.rounds,
+            seed=self._settings.seed,
+            training=self._training.in_round(number, self._settings.rounds),
+        )
+        present, replies = self._collect(instruction)
+        self._follow_orders()
+        arrays, _ = self._defence.aggregate_train(number, list(replies.values()))
+        if arrays is not None:
+            state.model = dict(views(arrays))
+        record = self._defence.last_round.model_copy(deep=True)
+        evaluation, notes = self._evaluate(instruction, present)
+        record.notes += notes
+        if evaluation:
+            record.metrics |= {"test_error": evaluation.test_error, "macro_f1": evaluation.macro_f1}
+        state.evaluation = evaluation.model_dump() if evaluation else None
+        state.round, state.defence, state.attended = number, self._defence.state_dict(), len(present)
+        return record
+
+    def _collect(self, instruction: Instruction) -> tuple[Names, dict[int, Message]]:
+        """Ask until a quorum answers, and give the hospitals that are still there with the replies."""
+        number = instruction.round
+        for attempt in range(_ATTEMPTS):
+            present = self._attendance.gather()
+            seed = f"{self._state.secret}/{number}/{attempt}"
+            sample = Sample.draw(present, self._settings.participation, seed)
+            arrays, config = to_record(self._state.model), instruction.as_config()
+            asked = list(self._defence.configure_train(number, arrays, config, cast(Grid, sample)))
+            replies = self._attendance.exchange(asked)
+            if (shortfall := self._attendance.shortfall(present, sample, replies)) is None:
+                failed = sample.names.keys() - {node for node in replies if replies[node].has_content()}
+                return {node: present[node] for node in present.keys() - failed}, replies
+            self._attendance.note(
+                [Event(kind="note", text=f"Round {number} missed its quorum: {shortfall}.")]
+            )
+        raise FedwardenError(
+            f"round {number} missed its quorum {_ATTEMPTS} times: {shortfall}. The same command resumes the run"
+        )
+
+    def _follow_orders(self) -> None:
+        orders = read_orders(self._out)[self._state.orders_followed :]
+        for order in orders:
+            warden = cast(Warden, self._defence)
+            (warden.exclude if order.action == "exclude" else warden.readmit)(order.node_id, order.reason)
+        self._state.orders_followed += len(orders)
+
+    def _evaluate(self, instruction: Instruction, present: Names) -> tuple[Evaluation | None, list[str]]:
+        if self._own_data:
+            return self._own_data.evaluate(self._state.model), []
+        excluded = {verdict.node_id for verdict in self._defence.verdicts() if verdict.excluded}
+        content = RecordDict({ARRAYS: to_record(self._state.model), CONFIG: instruction.as_config()})
+        asked = [Message(content, node, MessageType.EVALUATE) for node in present if node not in excluded]
+        replies = self._attendance.exchange(asked)
+        named = {present[node] or str(node): reply for node, reply in replies.items()}
+        return from_hospitals(named, len(self._task.classes))
+
+    def _publish(self) -> RunSummary:
+        state, settings = self._state, self._settings
+        verdicts = sorted(self._defence.verdicts(), key=lambda verdict: (verdict.name, verdict.node_id))
+        summary = RunSummary(
+            finished=state.round == settings.rounds,
+            rounds=state.round,
+            task=settings.task,
+            defence=settings.defence,
+            seed=settings.seed,
+            synthetic=settings.synthetic,
+            classes=list(self._task.classes),
+            clients=[ClientSummary(**verdict.model_dump()) for verdict in verdicts],
+            **(state.evaluation or {}),
+        )
+        self._store.publish(state.model, summary)
+        return summary
+
+    def _terms(self, model: dict[str, Any], scene: str) -> dict[str, Any]:
+        sections = {"training": self._training, "warden": self._settings.warden}
+        terms = self._settings.model_dump(mode="json", include=set(_SHAPE_THE_RESULT))
+        for name, section in sections.items():
+            terms |= {f"{name}.{key}": value for key, value in section.model_dump(mode="json").items()}
+        return terms | {
+            "the model": f"{len(model)} arrays of {sum(array.size for array in model.values())} values",
+            "eval_data": self._own_data.digest() if self._own_data else None,
+            "the demo's clients and data": scene,
+        }

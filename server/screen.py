@@ -1,0 +1,145 @@
+"""What a run shows in the terminal: a live table where there is one, and a line a round in a log."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from fedwarden.records import ClientRound, ClientSummary, Event, RoundRecord, RunSummary, Score
+from fedwarden.wire import printable
+
+_MOST_CLIENTS = 12
+_LOG_WIDTH = 130
+_STYLES = {"excluded": "red", "revoked": "red", "refused": "yellow", "held": "yellow", "overstated": "yellow"}
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Names and reasons can come from a peer: neither markup nor control characters take effect."""
+    return Text(printable(text), style)
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False)
+        if not self._console.is_terminal:
+            self._console.width = _LOG_WIDTH
+        self._progress = Progress(
+            *Progress.get_default_columns()[:2], MofNCompleteColumn(), console=self._console
+        )
+        self._live = Live(self._progress, console=self._console, auto_refresh=False)
+        self._names: dict[int, str] = {}
+        self._notes: list[str] = []
+        self._rounds = 0
+
+    def say(self, text: str, style: str = "") -> None:
+        self._console.print(plain(text, style), soft_wrap=True)
+
+    def waiting(self, present: Mapping[int, str], wanted: int, quorum: int) -> None:
+        names = sorted(filter(None, present.values()))
+        listed = f": {', '.join(names)}" if 0 < len(names) <= _MOST_CLIENTS else ""
+        self.say(f"Waiting for {wanted} hospitals (quorum {quorum}); {len(present)} connected{listed}.")
+
+    def event(self, event: Event) -> None:
+        name = self._names.get(event.node_id, "") if event.node_id is not None else ""
+        text = event.text if name in event.text else f"{name}: {event.text}"
+        self.say(f"[{event.kind}] {text}", _STYLES.get(event.kind, "cyan"))
+
+    @contextmanager
+    def progress(self, done: int, rounds: int) -> Iterator[None]:
+        """Outside a terminal, rich prints only the last state of the table."""
+        self._rounds = rounds
+        self._bar = self._progress.add_task("Round", total=rounds, completed=done)
+        with self._live:
+            yield
+        self._console.line()
+
+    def round(self, record: RoundRecord) -> None:
+        self._names |= {client.node_id: _name(client) for client in record.clients}
+        self._progress.update(self._bar, completed=record.round)
+        quality = _quality(record.metrics.get("test_error"), record.metrics.get("macro_f1"))
+        shown = _most_suspect(record.clients)
+        if not self._console.is_terminal:
+            scores = ", ".join(map(_in_brief, shown))
+            self.say(f"Round {record.round}/{self._rounds}: {quality} | {scores}")
+        for event in record.events:
+            self.event(event)
+        for note in record.notes:
+            if note not in self._notes:
+                self._notes.append(note)
+                self.say(f"Note, round {record.round}: {note}", "dim")
+        self._live.update(Group(self._progress, plain(quality), _scores(record, shown)), refresh=True)
+
+    def verdicts(self, summary: RunSummary) -> None:
+        table = Table("Client", "Verdict", title="Verdicts", title_justify="left", box=box.SIMPLE_HEAD)
+        for heading in ("Size", "Weight", "Reward"):
+            table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column("Reasons")
+        for client in summary.clients:
+            size = f"{client.reported_size:,}" if client.reported_size else ""
+            shares = f"{client.weight:.1%}", f"{client.audited_share:.1%}"
+            verdict = _verdict(client) if summary.defence != "none" else plain("not judged")
+            table.add_row(plain(_name(client)), verdict, size, *shares, plain(" ".join(client.reasons)))
+        self._console.print(table)
+        data = " (synthetic data: these figures say nothing of real patients)" if summary.synthetic else ""
+        quality = _quality(summary.test_error, summary.macro_f1)
+        self.say(f"After {summary.rounds} rounds: {quality}{data}", "bold")
+
+
+def _name(client: ClientRound | ClientSummary) -> str:
+    return client.name or str(client.node_id)
+
+
+def _quality(error: float | None, f1: float | None) -> str:
+    return "not evaluated" if error is None else f"test accuracy {1 - error:.1%}, macro-F1 {f1:.3f}"
+
+
+def _most_suspect(clients: list[ClientRound]) -> list[ClientRound]:
+    worst = sorted(clients, key=lambda client: (client.status == "used", -(client.suspicion or 0)))
+    return sorted(worst[:_MOST_CLIENTS], key=_name)
+
+
+def _in_brief(client: ClientRound) -> str:
+    score = "" if client.suspicion is None else f" {client.suspicion:.2f}/1"
+    status = "" if client.status == "used" and score else f" {client.status}"
+    reason = f" ({client.reason})" if client.status == "refused" else ""
+    return f"{_name(client)}{score}{status}{reason}"
+
+
+def _scores(record: RoundRecord, shown: list[ClientRound]) -> Table:
+    detectors = list(dict.fromkeys(name for client in shown for name in client.scores))
+    part = (
+        f", the {len(shown)} most suspect of {len(record.clients)}"
+        if len(shown) < len(record.clients)
+        else ""
+    )
+    title = f"Round {record.round}: score / threshold{part}"
+    table = Table("Client", "Status", title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for heading in ("suspicion", *detectors) if detectors else ():
+        table.add_column(plain(heading), justify="right")
+    for client in shown:
+        overall = None if client.suspicion is None else Score(value=client.suspicion, threshold=1)
+        scores = [overall, *map(client.scores.get, detectors)] if detectors else []
+        status = plain(client.status, _STYLES.get(client.status, ""))
+        table.add_row(plain(_name(client)), status, *map(_score, scores))
+    return table
+
+
+def _score(score: Score | None) -> Text:
+    if score is None:
+        return Text("")
+    if score.threshold is None:
+        return Text(f"{score.value:.3g}")
+    return Text(f"{score.value:.3g} / {score.threshold:.3g}", "red" if score.value > score.threshold else "")
+
+
+def _verdict(client: ClientSummary) -> Text:
+    if client.excluded:
+        return Text(f"excluded since round {client.excluded_since}", "red")
+    if client.overstated:
+        return Text(f"overstated: about {client.estimated_size:,}", "yellow")
+    return Text("kept", "green")
