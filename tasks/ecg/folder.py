@@ -1,6 +1,5 @@
 """A folder of WFDB records as labelled strips, with a reason for everything that is left out."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -72,7 +71,7 @@ def _why_stray(file: Path, known: set[Path]) -> str:
 @dataclass(frozen=True)
 class Strips:
     split: Split
-    left_out: Counter[str]
+    left_out: dict[str, int]
 
 
 def labelled_strips(record: Record, rate: int) -> Strips:
@@ -87,7 +86,7 @@ def labelled_strips(record: Record, rate: int) -> Strips:
         "unlabelled": ~gap & (labels == UNLABELLED),
         "outside the 17 classes": ~gap & (labels == OTHER),
     }
-    left_out = +Counter({reason: int(strips.sum()) for reason, strips in reasons.items()})
+    left_out = {reason: int(strips.sum()) for reason, strips in reasons.items() if strips.any()}
     usable = ~gap & (labels >= 0)
     if not usable.any():
         raise UnusableRecord(f"no usable strip ({', '.join(left_out)})")
