@@ -136,10 +136,8 @@ class _Connection:
                         self._on_connection(True)
                     else:
                         replies.put(self._answer(wire.parse_header(frame), incoming))
-            except wire.WireError:
-                # A run can end in the middle of a download.
-                if not (incoming.done() and incoming.code() == grpc.StatusCode.OK):
-                    raise
+            except EOFError:
+                pass  # the run ended in the middle of a download
             finally:
                 incoming.cancel()
                 replies.put(None)

@@ -98,7 +98,9 @@ def read_content(header: Header, stream: Iterator[bytes], max_bytes: int) -> Rec
         )
     body = io.BytesIO()
     while missing := header.body_bytes - body.tell():
-        if body.write(next(stream, b"")) != min(missing, CHUNK_BYTES):
+        if (chunk := next(stream, None)) is None:
+            raise EOFError("the stream ended inside a message")
+        if body.write(chunk) != min(missing, CHUNK_BYTES):
             raise WireError("a message does not have the length that its header gave")
     body.seek(0)
     content = _parse_outline(body.read(header.outline_bytes))

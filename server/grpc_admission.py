@@ -7,7 +7,7 @@ from pathlib import Path
 from cryptography import x509
 
 from fedwarden.credentials import certificates
-from fedwarden.credentials.roster import ROSTER, node_id_of, read_roster
+from fedwarden.credentials.roster import ROSTER, Member, node_id_of, read_roster
 from fedwarden.credentials.storage import load
 from fedwarden.records import Event
 
@@ -32,9 +32,10 @@ class Admission:
     def __init__(self, federation: Path) -> None:
         self._federation = federation
         self._roster_text = b""
-        self.members = read_roster(federation).members
+        self.members: dict[str, Member] = {}
         self._joins: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=MAX_JOINS_A_MINUTE))
         self._events: dict[str, Event] = {}
+        self.reread()
 
     def reread(self) -> None:
         text = load(self._federation / ROSTER, "a federation's roster", bytes)
@@ -44,16 +45,16 @@ class Admission:
         self._roster_text = text
         for name, member in self.members.items():
             if member.revoked and not (name in before and before[name].revoked):
-                self._record(_revocation(name))
+                what = f"{name} was revoked by the coordinator at {member.revoked:%Y-%m-%d %H:%M:%S %Z}."
+                self._events[what] = Event(kind="revoked", text=what, node_id=node_id_of(name))
 
     def refusal(self, identity: Identity) -> str | None:
-        """Why `identity` may not take part, which also goes on the record."""
+        """Why `identity` may not take part, if it may not."""
         member = self.members.get(identity.name)
         if member is None or identity.key not in (member.key, *member.former_keys):
             reason = "its certificate is not on the roster"
         elif member.revoked:
-            self._record(_revocation(identity.name))
-            return "its certificate was revoked"
+            return "its certificate was revoked"  # on the record since `reread` saw it
         elif identity.key != member.key:
             reason = "its key was replaced by a newer one"
         elif identity.expires <= time.time():
@@ -72,16 +73,10 @@ class Admission:
         return False
 
     def note(self, identity: Identity, what: str) -> None:
-        self._record(Event(kind="note", text=f"{identity.name} {what}", node_id=identity.node_id))
+        text = f"{identity.name} {what}."
+        if len(self._events) < MAX_UNREAD_EVENTS:
+            self._events[text] = Event(kind="note", text=text, node_id=identity.node_id)
 
     def drain_events(self) -> list[Event]:
         events, self._events = self._events, {}
         return list(events.values())
-
-    def _record(self, event: Event) -> None:
-        if event.kind == "revoked" or len(self._events) < MAX_UNREAD_EVENTS:
-            self._events[event.text] = event
-
-
-def _revocation(name: str) -> Event:
-    return Event(kind="revoked", text=f"{name} was revoked by the coordinator", node_id=node_id_of(name))

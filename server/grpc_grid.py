@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import grpc
-from flwr.app import Message
+from flwr.app import Message, RecordDict
 
 from fedwarden import wire
 from fedwarden.credentials.roster import node_id_of
@@ -16,6 +16,7 @@ from fedwarden.errors import FedwardenError
 from fedwarden.flower_internals import StandaloneGrid, set_message_id
 from fedwarden.records import Event
 from fedwarden.server.grpc_admission import Admission, Identity
+from fedwarden.server.grpc_lateness import Lateness
 from fedwarden.server.grpc_listener import start_listener
 from fedwarden.server.grpc_session import Exchange, Session
 
@@ -28,8 +29,8 @@ class GrpcGrid(StandaloneGrid):
     """A Grid whose nodes are the hospitals enrolled in `federation`. It listens inside a `with` block.
 
     A node is offered to strategies while it is connected and owes no reply, so one that misses a deadline
-    is not waited for again until it has caught up. An instruction whose node is lost or revoked gets an
-    error reply at once.
+    is not waited for again until it has caught up, and one that keeps missing them sits out longer each
+    time. An instruction whose node is lost or revoked gets an error reply at once.
 
     Parameters
     ----------
@@ -47,6 +48,7 @@ class GrpcGrid(StandaloneGrid):
         super().__init__()
         self._federation, self._listen, self._max_reply_bytes = federation, listen, max_reply_bytes
         self._admission = Admission(federation)
+        self._lateness = Lateness()
         self._changed = threading.Condition()
         self._sessions: dict[int, Session] = {}
         self._exchanges: dict[str, Exchange] = {}
@@ -71,7 +73,7 @@ class GrpcGrid(StandaloneGrid):
         return list(self.get_node_ids())
 
     def drain_events(self) -> list[Event]:
-        """Revocations and refusals since the last call."""
+        """Revocations and refusals since the last call. The first call has the earlier revocations too."""
         with self._changed:
             self._enforce_roster()
             return self._admission.drain_events()
@@ -116,7 +118,10 @@ class GrpcGrid(StandaloneGrid):
         exchanges = [self._exchanges[message_id] for message_id in message_ids]
         try:
             self._wait(lambda: all(exchange.outcome is not None for exchange in exchanges), timeout)
-            return self.pull_messages(message_ids)
+            with self._changed:
+                for exchange in exchanges:
+                    self._keep_time(exchange, timeout or 0)
+                return self.pull_messages(message_ids)
         finally:
             for message_id in message_ids:
                 self._exchanges.pop(message_id, None)
@@ -133,9 +138,22 @@ class GrpcGrid(StandaloneGrid):
             session.send(exchange, body)
         return message_id
 
+    def _keep_time(self, exchange: Exchange, deadline: float) -> None:
+        if isinstance(exchange.outcome, RecordDict):
+            self._lateness.answered(exchange.instruction)
+        elif exchange.outcome is None:
+            rest = self._lateness.missed(exchange.instruction, deadline)
+            if rest and exchange.recipient:
+                self._admission.note(
+                    exchange.recipient, f"missed the deadline again, and sits out {rest:g} s"
+                )
+
     def _available(self) -> list[Identity]:
-        sessions = self._sessions.values()
-        return [session.identity for session in sessions if not session.ending and not session.owed]
+        return [
+            session.identity
+            for node_id, session in self._sessions.items()
+            if not (session.ending or session.owed or self._lateness.rests(node_id))
+        ]
 
     def _wait(self, done: Callable[[], bool], timeout: float | None) -> None:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)

@@ -92,10 +92,9 @@ class Session:
                 self._take_reply(wire.parse_header(frame), incoming)
         except wire.WireError as fault:
             with self._changed:
-                if self._context.is_active():
-                    on_fault(self.identity, f"was disconnected: {fault}")
-                    self.end(grpc.StatusCode.INVALID_ARGUMENT, str(fault), ErrorCode.UNKNOWN)
-        except grpc.RpcError:
+                on_fault(self.identity, f"was disconnected: {fault}")
+                self.end(grpc.StatusCode.INVALID_ARGUMENT, str(fault), ErrorCode.UNKNOWN)
+        except (grpc.RpcError, EOFError):
             pass
         finally:
             self.end(grpc.StatusCode.UNAVAILABLE, "the connection was lost")
