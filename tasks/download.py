@@ -51,27 +51,25 @@ def fetch(client: httpx.Client, file: RemoteFile, folder: Path, progress: Progre
 
 
 def _complete(client: httpx.Client, file: RemoteFile, partial: Path, progress: Progress) -> None:
-    partial.touch()
     for _ in range(_ATTEMPTS):
-        resumed = partial.stat().st_size > 0
+        have = partial.stat().st_size if partial.exists() else 0
         try:
-            _append(client, file, partial, progress)
+            _append(client, file, partial, have, progress)
         except httpx.HTTPError as error:
-            problem = f"{error or type(error).__name__}; run the command again to resume"
+            problem = f"{error}; run the command again to resume"
             continue
         if _matches(partial, file):
             return
-        partial.write_bytes(b"")
+        partial.unlink()
         problem = "it does not match its checksum"
-        if not resumed:
+        if not have:
             break
     raise FedwardenError(f"cannot download {client.base_url}{file.name}: {problem}")
 
 
-def _append(client: httpx.Client, file: RemoteFile, partial: Path, progress: Progress) -> None:
-    have = partial.stat().st_size
+def _append(client: httpx.Client, file: RemoteFile, partial: Path, have: int, progress: Progress) -> None:
     with client.stream("GET", file.name, headers={"Range": f"bytes={have}-"} if have else {}) as response:
-        if response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:  # nothing is missing
+        if have and response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:  # nothing is missing
             return
         if response.is_client_error:
             raise FedwardenError(f"cannot download {response.url}: the server answers {response.status_code}")

@@ -74,7 +74,7 @@ def open_record(path: Path) -> Record:
     with reading("header"):
         header = wfdb.read_header(path)
         if issues := wfdb.check_record(path):
-            raise UnusableRecord(f"damaged or incomplete: {issues[0].message}")
+            raise UnusableRecord(f"{Path(issues[0].path).name} is damaged or incomplete: {issues[0].message}")
         parts = list(_parts(path, header))
     names = [signal.name for _, _, part in parts for signal in part.signals]
     if (chosen := choose_lead(names)) is None:
@@ -104,9 +104,9 @@ def _parts(
 
 
 def _frames(path: Path, header: wfdb.SingleSegmentHeader) -> int:
-    if not header.n_frames:
-        raise UnusableRecord(f"{path.name} does not give the number of samples")
-    return header.n_frames
+    """A header may leave out the length, which is then that of the signal file."""
+    with reading("signal"):
+        return header.n_frames or wfdb.read_record(path, layout="uniform", channels=[0]).metadata.n_frames
 
 
 def _checked(record: Record) -> Record:
