@@ -1,4 +1,4 @@
-"""What the demo and the Compose stack do around the run: deal out the data, and afterwards name the attackers."""
+"""What the demo and Compose do around a run: deal out the data, and afterwards name the attackers."""
 
 import hashlib
 import time

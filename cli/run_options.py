@@ -1,4 +1,4 @@
-"""Options that `demo`, `server` and `client` share. None stands for "not given": the settings hold the defaults."""
+"""Options that `demo`, `server` and `client` share. None is "not given": the settings hold the defaults."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -58,10 +58,9 @@ class Site:
 
 
 def open_site(context: Context) -> Site:
-    """The node's site. The last one is kept, since loading its data is slow."""
+    """The node's site. It is kept, since loading data is slow; a simulation's worker serves many."""
     key = repr((context.node_config, context.run_config))
     if key not in _opened:
-        _opened.clear()
         simulated = _PARTITION_ID in context.node_config and "data" not in context.node_config
         _opened[key] = _simulated(context) if simulated else _real(context)
     return _opened[key]

@@ -44,7 +44,7 @@ class RunSettings(StrictModel):
     seed: int = Field(default=0, ge=0, lt=2**63)
     defence: Annotated[Literal["warden", "none"], BeforeValidator(_lowered)] = "warden"
     strategy: Annotated[StrategyName, BeforeValidator(_lowered)] = "fedavg"
-    strategy_options: dict[str, float] = {}
+    strategy_options: dict[str, float] = Field(default={})
     participation: float = Field(default=1.0, gt=0, le=1)
     quorum: int | None = Field(default=None, ge=1)
     deadline: Seconds = 600

@@ -10,7 +10,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedwarden.errors import FedwardenError
-from fedwarden.records import Event
+from fedwarden.records import Event, RoundRecord
 from fedwarden.server.screen import Screen
 from fedwarden.settings import CoordinatorSettings
 from fedwarden.strategies.guarded_grid import GuardedGrid
@@ -44,6 +44,7 @@ class Attendance:
     def __init__(self, grid: Grid, settings: CoordinatorSettings, screen: Screen) -> None:
         self._grid, self._settings, self._screen = grid, settings, screen
         self._events: list[Event] = []
+        self._recorded: set[str] = set()
         self.quorum = settings.quorum or max(2, (settings.hospitals or 0) // 2 + 1)
 
     def gather(self, count: int = 0) -> Names:
@@ -69,7 +70,7 @@ class Attendance:
             time.sleep(_POLL_SECONDS)
 
     def exchange(self, instructions: Sequence[Message]) -> dict[int, Message]:
-        """The replies that came before the deadline, in node order, since floating-point sums depend on it."""
+        """The replies that met the deadline, in node order, since floating-point sums depend on it."""
         replies = GuardedGrid(self._grid).send_and_receive(instructions, timeout=self._settings.deadline)
         return dict(sorted(credit(instructions, replies).items()))
 
@@ -88,6 +89,10 @@ class Attendance:
         causes = "; ".join(f"{name}: {cause!r}" for name, cause in list(missing.items())[:5])
         return f"{answered} hospitals answered and {needed} must ({causes})"
 
+    def recall(self, records: Iterable[RoundRecord]) -> None:
+        """A restarted grid repeats every revocation. Those in `records` are not recorded again."""
+        self._recorded = {e.text for record in records for e in record.events if e.kind == "revoked"}
+
     def note(self, events: Iterable[Event]) -> None:
         """Show events now, and keep them for the round's record."""
         for event in events:
@@ -101,4 +106,5 @@ class Attendance:
 
     def _hear_grid(self) -> None:
         # Only the gRPC Grid knows of revocations and refused connections.
-        self.note(getattr(self._grid, "drain_events", list)())
+        heard: list[Event] = getattr(self._grid, "drain_events", list)()
+        self.note(event for event in heard if event.text not in self._recorded)

@@ -66,6 +66,7 @@ class Coordinator:
             self._screen.say(f"The run in {self._out} has already finished.")
             return summary
         if state.round:
+            self._attendance.recall(record for record, _ in self._store.folder.stream())
             self._attendance.note([Event(kind="resumed", text=f"Resumed after round {state.round}.")])
             self._attendance.gather(min(state.attended, settings.hospitals or state.attended))
         else:
@@ -119,7 +120,8 @@ class Coordinator:
                 [Event(kind="note", text=f"Round {number} missed its quorum: {shortfall}.")]
             )
         raise FedwardenError(
-            f"round {number} missed its quorum {_ATTEMPTS} times: {shortfall}. The same command resumes the run"
+            f"round {number} missed its quorum {_ATTEMPTS} times: {shortfall}. "
+            "The same command resumes the run"
         )
 
     def _follow_orders(self) -> None:

@@ -65,7 +65,8 @@ class RunStore:
         if not self._checkpoint.exists():
             if self.folder.holds_run() or (self.folder.path / MODEL).exists():
                 raise FedwardenError(
-                    f"{self.folder.path} holds results but no {CHECKPOINT} to resume from: choose another folder"
+                    f"{self.folder.path} holds results but no {CHECKPOINT} to resume from: "
+                    "choose another folder"
                 )
             save_state(self._checkpoint, vars(first))
             return first
