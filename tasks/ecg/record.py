@@ -60,21 +60,19 @@ class Record:
 
 
 @contextmanager
-def reading(part: str) -> Iterator[None]:
+def reading(failure: str) -> Iterator[None]:
     try:
         yield
     except UnusableRecord:
         raise
     except Exception as error:  # wfdb meets a damaged file with any of a dozen built-in types
-        raise UnusableRecord(f"its {part} cannot be read: {error}") from error
+        raise UnusableRecord(f"{failure}: {error}") from error
 
 
 def open_record(path: Path) -> Record:
-    """Check a record's headers and the sizes of its files, and choose its lead."""
-    with reading("header"):
+    """Choose a record's lead, and check that its files are there and whole."""
+    with reading("its header cannot be read"):
         header = wfdb.read_header(path)
-        if issues := wfdb.check_record(path):
-            raise UnusableRecord(f"{Path(issues[0].path).name} is damaged or incomplete: {issues[0].message}")
         parts = list(_parts(path, header))
     names = [signal.name for _, _, part in parts for signal in part.signals]
     if (chosen := choose_lead(names)) is None:
@@ -84,7 +82,7 @@ def open_record(path: Path) -> Record:
         channels = [signal.name for signal in part.signals]
         if names[chosen] in channels:
             channel = channels.index(names[chosen])
-            segments.append(Segment(place, start, _frames(place, part), channel, part.signals[channel]))
+            segments.append(_segment(place, start, part, channel))
     frames = header.n_frames or segments[-1].start + segments[-1].frames
     return _checked(Record(path, names[chosen] or "unnamed", header.fs, frames, tuple(segments)))
 
@@ -99,14 +97,27 @@ def _parts(
     for segment in header.segments:
         if segment.name != "~" and segment.n_frames:  # neither a gap nor the layout
             place = path.with_name(f"{segment.name}.hea")
-            yield place, start, wfdb.read_header(place)
+            part = wfdb.read_header(place)
+            plain = isinstance(part, wfdb.SingleSegmentHeader)
+            if not plain or part.fs != header.fs or part.n_frames not in (None, segment.n_frames):
+                raise UnusableRecord(f"{place.name} is not the segment that {path.name} describes")
+            yield place, start, part
         start += segment.n_frames
 
 
-def _frames(path: Path, header: wfdb.SingleSegmentHeader) -> int:
-    """A header may leave out the length, which is then that of the signal file."""
-    with reading("signal"):
-        return header.n_frames or wfdb.read_record(path, layout="uniform", channels=[0]).metadata.n_frames
+def _segment(path: Path, start: int, header: wfdb.SingleSegmentHeader, channel: int) -> Segment:
+    # wfdb.check_record is no use here: it also refuses records that are linked or renamed.
+    signal = header.signals[channel]
+    if not (path.parent / signal.file_name).is_file():
+        raise UnusableRecord(f"{signal.file_name} is missing")
+    with reading(f"{signal.file_name} is cut short or damaged"):
+        # A header may leave out the length, which is then that of the signal file.
+        frames = (
+            header.n_frames or wfdb.read_record(path, layout="uniform", channels=[channel]).metadata.n_frames
+        )
+        segment = Segment(path, start, frames, channel, signal)
+        _read(segment, frames - 1, frames)
+    return segment
 
 
 def _checked(record: Record) -> Record:
@@ -125,7 +136,7 @@ def _checked(record: Record) -> Record:
 
 
 def read_marks(record: Record) -> Marks:
-    with reading("annotation file"):
+    with reading(f"{record.annotations.name} cannot be read"):
         # wfdb reads a cut file without complaint, and its last rhythm would then run to the record's end.
         if not record.annotations.read_bytes().endswith(b"\0\0"):
             raise UnusableRecord(f"{record.annotations.name} is cut short or is no annotation file")
@@ -144,7 +155,7 @@ def count_strips(record: Record) -> int:
 
 def read_strips(record: Record, rate: int) -> Iterator[np.ndarray]:
     """Blocks of consecutive strips, in mV at `rate` Hz. A strip with a gap or a flat line is all NaN."""
-    with reading("signal"):
+    with reading("its signal cannot be read"):
         for segment in record.segments:
             _verify_checksum(segment)
         length = int(record.rate * STRIP_SECONDS)

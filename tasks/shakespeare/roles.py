@@ -22,7 +22,7 @@ _DIRECTION = re.compile(r"\[[^\]\n]*\]|^[ \t]+(?:Enter|Re-enter|Exit|Exeunt)\b.*
 @lru_cache(maxsize=1)
 def read_roles(listing: Listing, data: Path) -> list[np.ndarray]:
     """Each role's lines as indices into CHARACTERS, the longest role first. A role belongs to one file."""
-    roles = defaultdict(list)
+    roles: dict[tuple[Path, str], list[str]] = defaultdict(list)
     for path in (Path(path) for path, _, _ in listing):
         if path.suffix.lower() == ".txt" and not path.name.startswith("."):
             for speaker, speech in _speeches(path):

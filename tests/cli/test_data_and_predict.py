@@ -103,7 +103,7 @@ def with_nan(path):
         ("run/model.pt", with_nan, "not finite"),
         ("run", lambda path: write_run(path, task="cifar10"), "does not read ECG"),
         ("r.hea", lambda path: path.unlink(), "not a WFDB record"),
-        ("r.dat", lambda path: path.write_bytes(b""), "r.dat is damaged"),
+        ("r.dat", lambda path: path.write_bytes(b""), "r.dat is cut short"),
     ],
 )
 def test_predict_names_what_is_wrong(tmp_path, file, damage, message):

@@ -127,7 +127,8 @@ def retype(old, new):
         (".atr", lambda path: path.write_bytes(np.random.default_rng(0).bytes(400) + b"\0\0"), "bad.atr"),
         (".atr", lambda path: write_marks(path, normal_marks(200), 360), "outside the signal"),
         (".dat", lambda path: path.unlink(), "bad.dat"),
-        (".dat", cut, "bad.dat"),
+        (".dat", cut, "bad.dat is cut short"),
+        (".dat", lambda path: path.write_bytes(path.read_bytes()[:-1]), "bad.dat is cut short"),
         (".dat", flip_a_bit, "checksum"),
         (".hea", lambda path: path.write_bytes(b""), "header"),
         (".hea", lambda path: path.write_bytes(bytes(range(256))), "header"),
@@ -167,6 +168,24 @@ def test_a_record_linked_in_twice_is_read_once(tmp_path):
     write_record(tmp_path / "store/r")
     (tmp_path / "alias").symlink_to(tmp_path / "store")
     assert len(check_folder(tmp_path).records) == 1
+
+
+def test_linked_and_renamed_files(tmp_path):
+    header = write_record(tmp_path / "store/r")
+    (tmp_path / "ward").mkdir()
+    for suffix, name in {".dat": "r.dat", ".hea": "bed 4.1.hea", ".atr": "bed 4.1.atr"}.items():
+        (tmp_path / "ward" / name).symlink_to(header.with_suffix(suffix))
+    found = check_folder(tmp_path / "ward")
+    assert ([r.record for r in found.records], found.skipped) == (["bed 4.1"], [])
+
+
+@pytest.mark.parametrize("segment", ["a 7200", "r 21600", "slow 6000", "missing 21600"])
+def test_a_wrong_segment_is_named(tmp_path, segment):
+    write_record(tmp_path / "a", marks=None)
+    write_record(tmp_path / "slow", rate=100, marks=None)
+    (tmp_path / "r.hea").write_text(f"r/1 1 360\n{segment}\n")
+    with pytest.raises(FedwardenError, match=f"{segment.split()[0]}.hea"):
+        open_record(tmp_path / "r.hea")
 
 
 def test_a_wrong_folder_is_an_error(tmp_path):
