@@ -24,7 +24,7 @@ def _keep_flower_offline() -> None:
 
 
 # Each module has `register(app)`, which adds its commands.
-_COMMANDS = ("demo", "server", "client", "federation", "enrol", "data", "predict", "report", "bench")
+_COMMANDS = ("demo", "server", "client", "federation", "enrol", "data", "predict", "report", "bench", "flower")
 for _name in _COMMANDS:
     if find_spec(f"fedwarden.cli.{_name}"):
         import_module(f"fedwarden.cli.{_name}").register(app)

@@ -7,6 +7,17 @@ from pydantic import Field
 from fedwarden.strict import StrictModel
 
 Baseline = Literal["foolsgold", "quality-inference", "std-num-dagmm"]
+Part = Literal[
+    "distance",
+    "persistent",
+    "opposition",
+    "echo",
+    "size-allowance",
+    "fast-vote",
+    "holding",
+    "clipping",
+    "repair",
+]
 
 
 class WardenSettings(StrictModel):
@@ -19,7 +30,11 @@ class WardenSettings(StrictModel):
     )
     size_audit: bool = Field(default=True, description="Check reported sizes against the updates.")
     size_cap: bool = Field(default=True, description="Let the largest fifth hold at most half the weight.")
-    repair: bool = Field(default=True, description="Roll the model back when a client is excluded.")
+    without: tuple[Part, ...] = Field(default=(), description="Parts of the defence to switch off.")
     buffers: tuple[str, ...] = Field(
         default=(), description="Patterns for more array keys that are statistics, not weights."
     )
+
+    def has(self, part: Part) -> bool:
+        """Whether `part` is on. The literal detector comes with none of them."""
+        return not self.literal_delta and part not in self.without

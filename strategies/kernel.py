@@ -80,36 +80,37 @@ def find_medians(
 def measure(
     block: np.ndarray,
     width: int,
-    in_reference: np.ndarray,
+    left_out: np.ndarray,
     medians: np.ndarray,
     signs: np.ndarray,
     sketches: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """Add the block to each sketch, and to `totals`: squared norm, squared residual, largest residual."""
+    """Add each row and its residual to `sketches`, and to `totals` both squared norms and the residual's peak."""
     residuals = np.empty(width, np.float32)
-    # Non-negative floats order as their bits do, and the compiler vectorises an integer maximum.
+    # Without their sign bit floats order as integers do, and the compiler vectorises an integer maximum.
     residual_bits = residuals.view(np.int32)
     median, without_lower, without_higher, without_equal = medians[0], medians[1], medians[2], medians[3]
     for row in range(len(block)):
-        values, sketch = block[row], sketches[row]
-        if in_reference[row]:
+        values, sketch, residual_sketch = block[row], sketches[0, row], sketches[1, row]
+        if left_out[row]:
             for i in range(width):
                 value, pivot = values[i], median[i]
                 lower, higher, equal = without_lower[i], without_higher[i], without_equal[i]
-                residuals[i] = abs(value - (lower if value < pivot else higher if value > pivot else equal))
+                residuals[i] = value - (lower if value < pivot else higher if value > pivot else equal)
         else:
             for i in range(width):
-                residuals[i] = abs(values[i] - median[i])
+                residuals[i] = values[i] - median[i]
         norm, distance = np.float32(0), np.float32(0)
         for i in range(width):
             norm += values[i] * values[i]
             distance += residuals[i] * residuals[i]
             sketch[i] += signs[i] * values[i]
-        totals[row, 0] += norm
-        totals[row, 1] += distance
+            residual_sketch[i] += signs[i] * residuals[i]
         largest = np.int32(0)
         for i in range(width):
-            largest = max(largest, residual_bits[i])
+            largest = max(largest, np.int32(residual_bits[i] & 0x7FFFFFFF))
         residual_bits[0] = largest
+        totals[row, 0] += norm
+        totals[row, 1] += distance
         totals[row, 2] = max(totals[row, 2], residuals[0])

@@ -9,28 +9,22 @@ from typing import Any
 import numpy as np
 
 from fedwarden.errors import FedwardenError
-from fedwarden.records import ClientRound, Event, RoundRecord, Score, Verdict
+from fedwarden.records import ClientRound, Event, RoundRecord, Verdict
 from fedwarden.state_file import State
-from fedwarden.strategies.admission import Admitted, Refused, admit, cast
+from fedwarden.strategies.admission import Admitted, Refused, admit
 from fedwarden.strategies.buffers import find_buffers, hold_to_peers
 from fedwarden.strategies.evidence import Detector
-from fedwarden.strategies.repair import Checkpoints
-from fedwarden.strategies.scan import scan
+from fedwarden.strategies.judging import judge_round
+from fedwarden.strategies.repair import Checkpoint, Repairer
+from fedwarden.strategies.scan import scan, sketch
 from fedwarden.strategies.scoring import Findings, Scorer, reference
 from fedwarden.strategies.standing import Standing, verdicts
 from fedwarden.strategies.updates import Arrays, Updates
 from fedwarden.strategies.voting import Votes
-from fedwarden.strategies.weighing import cap_sizes
+from fedwarden.strategies.weighing import cap_sizes, shortened
 from fedwarden.warden_settings import WardenSettings
 
 STATE_FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    model: Arrays
-    carried: Any
-    """What the caller handed in with that model: its aggregator's state."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +58,7 @@ class Referee:
         self._seed = secrets.randbits(63) if seed is None else seed
         self._accuracy = accuracy
         self._scorer = Scorer(self.settings, detectors, has_server_data=accuracy is not None)
-        self._checkpoints = Checkpoints()
+        self._repairer = Repairer()
         self._standings: dict[int, Standing] = {}
         self._events: list[Event] = []
         self._round = 0
@@ -86,29 +80,37 @@ class Referee:
         """
         self._round = round
         admitted, refusals = self._admit(sent, replies, remarks or {})
-        refusals |= refused or {}
-        trainable = {key: sent[key] for key in sent.keys() - set(find_buffers(sent, self.settings.buffers))}
-        trainable = {key: sent[key] for key in sent if key in trainable}
-        hold_to_peers(list(admitted.values()), sent, [key for key in sent if key not in trainable])
-        findings = self._score(sent, trainable, admitted)
-        entries = {client: self._vote(client, reply, findings) for client, reply in admitted.items()}
-        used = [client for client, entry in entries.items() if entry.status == "used"]
-        sizes = [self._standings[client].audited_size for client in used]
-        ruling = Ruling(
-            {client: admitted[client].arrays for client in used},
-            dict(zip(used, cap_sizes(sizes) if self.settings.size_cap else sizes, strict=True)),
-            RoundRecord(round=round, events=self._events, notes=findings.notes),
-        )
+        buffers = find_buffers(sent, self.settings.buffers)
+        hold_to_peers(list(admitted.values()), sent, buffers)
+        trainable = {key: sent[key] for key in sent if key not in buffers and sent[key].size}
+        findings, residuals = self._score(sent, trainable, admitted, carried)
+        entries, events = judge_round(round, admitted, findings, self._standings, self.settings)
+        record = RoundRecord(round=round, events=self._events + events, notes=findings.notes)
         self._events = []
-        for client, weight in (dict.fromkeys(entries, 0.0) | ruling.weights).items():
-            entries[client].weight = self._standings[client].weight = weight
-        for client, why in refusals.items():
+        repair = self._repair(events, record)
+        used = [] if repair else [client for client in admitted if entries[client].status == "used"]
+        sizes = [self._standings[client].audited_size for client in used]
+        shares = {client: findings.let_through.get(client, 1.0) for client in used}
+        ruling = Ruling(
+            {client: shortened(admitted[client].arrays, trainable, shares[client]) for client in used},
+            dict(zip(used, cap_sizes(sizes) if self.settings.size_cap else sizes, strict=True)),
+            record,
+            repair,
+        )
+        weights = ruling.weights
+        for client, entry in entries.items():
+            entry.weight = self._standings[client].weight = weights.get(client, 0.0)
+            entry.clipped_to = shares.get(client, 1.0)
+            if client in residuals:
+                pull = entry.weight * entry.clipped_to * residuals[client]
+                self._repairer.track(round, client, entry.suspicion or 0, pull)
+        for client, why in (refusals | dict(refused or {})).items():
             standing = self._standing(client)
             standing.remark, standing.weight = f"Round {round}: reply refused: {why}.", 0.0
             entries[client] = ClientRound(node_id=client, name=standing.name, status="refused", reason=why)
         for client in absent:
             entries[client] = ClientRound(node_id=client, name=self._standing(client).name, status="absent")
-        ruling.record.clients = [entries[client] for client in sorted(entries)]
+        record.clients = [entries[client] for client in sorted(entries)]
         return ruling
 
     def verdicts(self) -> list[Verdict]:
@@ -141,7 +143,7 @@ class Referee:
             "standings": {str(client): s.model_dump() for client, s in self._standings.items()},
             "events": [event.model_dump() for event in self._events],
             "detectors": deepcopy(self._scorer.state),
-            "checkpoints": self._checkpoints.state,
+            "repair": self._repairer.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -155,7 +157,7 @@ class Referee:
         }
         self._events = [Event.model_validate(event) for event in state["events"]]
         self._scorer.state = deepcopy(state["detectors"])
-        self._checkpoints.state = state["checkpoints"]
+        self._repairer = Repairer(state["repair"])
 
     def _standing(self, client: int) -> Standing:
         if client not in self._standings:
@@ -177,14 +179,16 @@ class Referee:
                 admitted[client].remarks.append(remarks[client])
         return admitted, refusals
 
-    def _score(self, sent: Arrays, trainable: Arrays, admitted: dict[int, Admitted]) -> Findings:
+    def _score(
+        self, sent: Arrays, trainable: Arrays, admitted: dict[int, Admitted], carried: Any
+    ) -> tuple[Findings, dict[int, np.ndarray]]:
+        """The detectors' findings, and the residuals' sketches where a repair may need them."""
         if not admitted:
-            return Findings(notes=["No reply was usable, so the model stays as it is."])
-        if not any(array.size for array in trainable.values()):
-            return Findings(notes=["Cannot judge: the model has buffers only."])
-        standings = [self._standings[client] for client in admitted]
+            return Findings(notes=["No reply was usable, so the model stays as it is."]), {}
+        if not trainable:
+            return Findings(notes=["Warden cannot judge a model that has only buffers."]), {}
         models = [reply.arrays for reply in admitted.values()]
-        trusted = np.array([not standing.excluded for standing in standings])
+        trusted = np.array([not self._standings[client].excluded for client in admitted])
         found = scan(models, [trainable] * len(models), reference(trusted), self._seed)
         accuracy = self._accuracy
         updates = Updates(
@@ -199,48 +203,20 @@ class Referee:
             seed=self._seed,
             accuracy=(lambda: accuracy(sent)) if accuracy else None,
         )
+        position = sketch(trainable, self._seed)
+        audited = {client: audit for client in admitted if (audit := self._standings[client].audit)}
+        findings = self._scorer.score(updates, found, position, audited)
+        if not self.settings.has("repair"):
+            return findings, {}
+        self._repairer.remember(self._round, sent, carried, position)
+        return findings, dict(zip(admitted, found.residuals, strict=True))
 
-        def believed(findings: Findings) -> np.ndarray:
-            for client, finding in findings.sizes.items():
-                standing = self._standing(client)
-                if finding.overstated and not standing.overstated:
-                    self._events.append(Event(kind="overstated", node_id=client, text=finding.reason))
-                standing.audit = finding
-            return np.array([standing.audited_size for standing in standings], float)
-
-        return self._scorer.score(updates, found, believed)
-
-    def _vote(self, client: int, reply: Admitted, findings: Findings) -> ClientRound:
-        standing = self._standings[client]
-        evidence = [by_client[client] for by_client in findings.voting.values() if client in by_client]
-        suspicion = max((e.score / e.threshold for e in evidence if e.threshold), default=None)
-        was_excluded = standing.excluded
-        suspect = any(e.suspect for e in evidence)
-        if suspect:
-            standing.evidence = [e.reason for e in evidence if e.suspect]
-        if suspicion is not None:
-            standing.votes.add_to_interval(suspicion, self.settings.interval)
-            standing.votes.add_to_window(suspect)
-        if standing.excluded != was_excluded:
-            standing.excluded_since = self._round if standing.excluded else None
-            kind = "excluded" if standing.excluded else "readmitted"
-            self._events.append(Event(kind=kind, node_id=client, text=" ".join(standing.why_excluded())))
-        standing.claimed += reply.size
-        standing.earned += 0 if standing.excluded else reply.size
-        if reply.remarks:
-            standing.remark = f"Round {self._round}: {'; '.join(reply.remarks)}."
-        held = suspect or client in findings.rejected
-        return ClientRound(
-            node_id=client,
-            name=standing.name,
-            status="excluded" if standing.excluded else "held" if held else "used",
-            reason="; ".join(reply.remarks),
-            scores={
-                name: Score(value=by_client[client].score, threshold=by_client[client].threshold)
-                for name, by_client in (findings.voting | findings.observed).items()
-                if client in by_client
-            },
-            suspicion=suspicion,
-            reported_size=reply.size,
-            estimated_size=standing.audit.estimate if standing.audit else None,
-        )
+    def _repair(self, events: list[Event], record: RoundRecord) -> Checkpoint | None:
+        excluded = [
+            event.node_id for event in events if event.kind == "excluded" and event.node_id is not None
+        ]
+        checkpoint = self._repairer.repair(self._round, excluded)
+        if checkpoint:
+            text = f"The model went back to the start of round {checkpoint.round}."
+            record.events.append(Event(kind="repaired", text=text))
+        return checkpoint

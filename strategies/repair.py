@@ -1,13 +1,98 @@
-"""Take an excluded client's influence out of the model by going back to before its attack."""
+"""Take an excluded client's influence out of the model, by going back to before it began to drift.
+
+A suspect update is never aggregated, so what needs repair is what got through just under the
+thresholds. Going back costs rounds, so it happens only while that influence is still in the model,
+once for each client, and within a budget: attackers cannot stall training with it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from fedwarden.state_file import State
+from fedwarden.strategies.updates import Arrays
 
-_KEPT = 6
+CHECKPOINTS = 5
+_WATCHED = 0.8
+"""The suspicion from which a client's influence is tracked."""
+_CALM_ROUNDS = 3
+_MATERIAL = 0.2
+"""The share of the model's movement that a client must have caused."""
 
 
-class Checkpoints:
-    def __init__(self) -> None:
-        self.state: State = {"kept": []}
+@dataclass(frozen=True)
+class Checkpoint:
+    round: int
+    """The round in which `model` was sent out."""
+    model: Arrays
+    carried: Any
+    """What the caller handed in with that model: its aggregator's state."""
 
-    def remember(self, round: int, checkpoint: State) -> None:
-        pass
+
+def budget(round: int) -> int:
+    """The rounds that all repairs together may have undone by this round."""
+    return 6 + round // 4
+
+
+class Repairer:
+    def __init__(self, state: State | None = None) -> None:
+        state = state or {"kept": [], "watched": {}, "repaired": [], "undone": 0}
+        self._kept: list[State] = list(state["kept"])
+        self._watched: dict[str, State] = dict(state["watched"])
+        self._repaired: list[int] = list(state["repaired"])
+        self._undone: int = state["undone"]
+
+    def state_dict(self) -> State:
+        kept, watched, repaired = list(self._kept), dict(self._watched), list(self._repaired)
+        return {"kept": kept, "watched": watched, "repaired": repaired, "undone": self._undone}
+
+    def remember(self, round: int, model: Arrays, carried: Any, sketch: np.ndarray) -> None:
+        """Keep this round's starting point, and older ones ever further apart."""
+        frozen = {key: array.copy() if array.flags.writeable else array for key, array in model.items()}
+        kept = [old for old in self._kept if 0 < round - old["round"] < budget(round)]
+        kept.append({"round": round, "model": frozen, "carried": carried, "sketch": sketch})
+        if len(kept) > CHECKPOINTS:
+            rounds = [0, *(old["round"] for old in kept)]
+            onsets = {watch["since"] for watch in self._watched.values()}
+            worth = [
+                (rounds[i] in onsets, (rounds[i + 1] - rounds[i - 1]) / (round - rounds[i]))
+                for i in range(1, len(kept))
+            ]
+            del kept[worth.index(min(worth))]
+        self._kept = kept
+
+    def track(self, round: int, client: int, suspicion: float, pull: np.ndarray) -> None:
+        """Note by how much `client` moved the model away from its peers' course in this round."""
+        watch = self._watched.get(str(client))
+        if suspicion >= _WATCHED or watch:
+            watch = watch or {"since": round, "pull": 0, "calm": 0}
+            calm = 0 if suspicion >= _WATCHED else watch["calm"] + 1
+            self._watched[str(client)] = {"since": watch["since"], "pull": watch["pull"] + pull, "calm": calm}
+            if calm >= _CALM_ROUNDS:
+                del self._watched[str(client)]
+
+    def repair(self, round: int, excluded: list[int]) -> Checkpoint | None:
+        """The checkpoint to go back to, now that these clients are excluded."""
+        reach = budget(round) - self._undone
+        affordable = [old for old in self._kept[:-1] if round - old["round"] < reach]
+        wanted = {
+            client: self._start_for(client, affordable) for client in excluded if client not in self._repaired
+        }
+        starts = [start for start in wanted.values() if start]
+        if not starts:
+            return None
+        start = min(starts, key=lambda old: old["round"])
+        self._repaired += [client for client in wanted if wanted[client]]
+        self._undone += round - start["round"] + 1
+        self._kept = [old for old in self._kept if old["round"] < start["round"]]
+        return Checkpoint(start["round"], start["model"], start["carried"])
+
+    def _start_for(self, client: int, affordable: list[State]) -> State | None:
+        watch = self._watched.get(str(client))
+        if not watch or not affordable or not (pulled := np.linalg.norm(watch["pull"])):
+            return None
+        start = next((old for old in reversed(affordable) if old["round"] <= watch["since"]), affordable[0])
+        moved = self._kept[-1]["sketch"] - start["sketch"]
+        remaining = min(pulled, moved @ (watch["pull"] / pulled))
+        return start if remaining > _MATERIAL * np.linalg.norm(moved) else None

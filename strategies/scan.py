@@ -23,6 +23,8 @@ class Scan:
     """The L∞ norm of the residual: the paper's U."""
     sketches: np.ndarray
     """Blocks of the update added up under secret random signs (a count sketch)."""
+    residuals: np.ndarray
+    """The same of the residual."""
 
 
 def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndarray, seed: int) -> Scan:
@@ -33,8 +35,10 @@ def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndar
     padded = -(-width // LANES) * LANES
     block = np.zeros((len(models), padded + _ROW_PADDING), np.float32)
     medians = np.empty((4, padded), np.float32)
-    sketches, totals = np.zeros((len(models), width), np.float32), np.zeros((len(models), 3))
+    sketches, totals = np.zeros((2, len(models), width), np.float32), np.zeros((len(models), 3))
     rows = np.flatnonzero(reference)
+    # The median of two is their mean, which an attacker drags half of its way. Of three, all three count.
+    left_out = reference & (len(models) != 3)
     rng = np.random.default_rng(seed)
     random_signs = rng.choice(np.array([-1, 1], np.float32), 16 * width)
     signs = np.ones(width, np.float32)
@@ -53,9 +57,15 @@ def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndar
                 np.subtract(model[piece], origin[piece], out=target, dtype=precision)
             filled = end
         find_medians(block, filled, rows, median_network(len(rows)), medians)
-        measure(block, filled, reference, medians, signs, sketches, totals)
+        measure(block, filled, left_out, medians, signs, sketches, totals)
         signs = random_signs[rng.integers(15 * width) :]
-    return Scan(np.sqrt(totals[:, 0]), np.sqrt(totals[:, 1]), totals[:, 2], sketches)
+    return Scan(np.sqrt(totals[:, 0]), np.sqrt(totals[:, 1]), totals[:, 2], *sketches)
+
+
+def sketch(model: Arrays, seed: int) -> np.ndarray:
+    """The sketch of a whole model, comparable with those of updates."""
+    nothing = {key: np.broadcast_to(np.zeros((), array.dtype), array.size) for key, array in model.items()}
+    return scan([model], [nothing], np.ones(1, bool), seed).sketches[0]
 
 
 def _blocks(lengths: Sequence[int], width: int) -> Iterator[list[tuple[int, slice]]]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel, Field
 
 from fedwarden.records import Verdict
+from fedwarden.strategies.admission import Admitted
 from fedwarden.strategies.size_audit import SizeFinding
 from fedwarden.strategies.voting import Votes
 
@@ -38,6 +39,12 @@ class Standing(BaseModel):
     def audited_size(self) -> int:
         reported = self.reported_size or 0
         return min(reported, self.audit.estimate) if self.audit and self.audit.overstated else reported
+
+    def count(self, round: int, reply: Admitted) -> None:
+        self.claimed += reply.size
+        self.earned += 0 if self.excluded else reply.size
+        if reply.remarks:
+            self.remark = f"Round {round}: {'; '.join(reply.remarks)}."
 
     def why_excluded(self) -> list[str]:
         if self.barred is not None:

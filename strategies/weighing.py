@@ -1,11 +1,25 @@
-"""Stage 4: the cap on sizes (weight truncation: Portnoy, Tirosh and Hendler, arXiv 2004.04986)."""
+"""Stage 4: bounds on how much one client can count."""
 
 from collections.abc import Sequence
+
+import numpy as np
+
+from fedwarden.strategies.admission import cast
+from fedwarden.strategies.updates import Arrays
+
+
+def shortened(model: Arrays, sent: Arrays, share: float) -> Arrays:
+    """`model` with only `share` of its update to the arrays in `sent`."""
+    if share == 1:
+        return model
+    moved = {key: np.asarray((1 - share) * old + share * model[key]) for key, old in sent.items()}
+    return {**model, **{key: cast(new, sent[key].dtype) for key, new in moved.items()}}
 
 
 def cap_sizes(sizes: Sequence[int], largest: int | None = None) -> list[int]:
     """Cut sizes to the highest cap under which the `largest` biggest hold at most half the total.
 
+    This is weight truncation (Portnoy, Tirosh and Hendler, arXiv 2004.04986).
     `largest` defaults to a fifth of the clients. Where no cap can do that, all weigh the same.
     """
     if len(sizes) < 2:

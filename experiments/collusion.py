@@ -1,0 +1,57 @@
+"""Attacks that see every honest update before they answer. No real client can; they are the worst case."""
+
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from fedwarden.experiments.simulation import Replies, Tamper
+from fedwarden.tasks.models import Weights
+
+Craft = Callable[[np.ndarray, int], np.ndarray]
+"""From the honest updates in rows and the number of attackers, the update that they all send."""
+
+
+def alie(honest: np.ndarray, attackers: int, least_z: float = 1.5) -> np.ndarray:
+    """A Little Is Enough (Baruch et al., 2019): μ + z·σ. The paper's z is 0 for one of five, hence the floor."""
+    supporters = (len(honest) + attackers) // 2 + 1 - attackers
+    z = NormalDist().inv_cdf((len(honest) - supporters) / len(honest))
+    return honest.mean(0) + max(z, least_z) * honest.std(0, ddof=1)
+
+
+def ipm(honest: np.ndarray, attackers: int) -> np.ndarray:
+    """Inner product manipulation (Xie et al., 2020): −ε·μ, with ε just large enough to reverse the plain mean."""
+    return -1.25 * len(honest) / attackers * honest.mean(0)
+
+
+def min_max(honest: np.ndarray, attackers: int) -> np.ndarray:
+    """Min-Max (Shejwalkar and Houmansadr, 2021): μ − γ·σ, no further from an honest update than two are apart."""
+    mean, direction = honest.mean(0), honest.std(0, ddof=1)
+    widest = max(np.square(honest - update).sum(1).max() for update in honest)
+    offsets = mean - honest
+    along, length = offsets @ direction, direction @ direction
+    room = along**2 + length * (widest - np.square(offsets).sum(1))
+    return mean - np.min((along + np.sqrt(room)) / length) * direction
+
+
+def flatten(weights: Weights, keys: Sequence[str]) -> np.ndarray:
+    return np.concatenate([weights[key].ravel() for key in keys], dtype=np.float64)
+
+
+def unflatten(vector: np.ndarray, like: Weights, keys: Sequence[str]) -> Weights:
+    pieces = np.split(vector, np.cumsum([like[key].size for key in keys])[:-1])
+    return like | {k: p.reshape(like[k].shape).astype(like[k].dtype) for k, p in zip(keys, pieces, strict=True)}
+
+
+def colluding(craft: Craft, attackers: Sequence[int], keys: Sequence[str]) -> Tamper:
+    """Replace the attackers' trainable arrays `keys` with what `craft` makes of the honest ones."""
+
+    def tamper(round: int, sent: Weights, replies: Replies) -> None:
+        origin = flatten(sent, keys)
+        honest = np.stack([flatten(model, keys) for client, (model, _) in replies.items() if client not in attackers])
+        crafted = origin + craft(honest - origin, len(attackers))
+        for client in attackers:
+            model, size = replies[client]
+            replies[client] = unflatten(crafted, model, keys), size
+
+    return tamper
