@@ -3,7 +3,7 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from queue import SimpleQueue
@@ -32,7 +32,7 @@ def run_node(
     app: App,
     credentials: Path,
     address: str,
-    node_config: dict[str, bool | float | int | str] | None = None,
+    node_config: Mapping[str, bool | float | int | str] | None = None,
     *,
     patience: float | None = None,
     say: Callable[[str], None] = _log.warning,
@@ -61,7 +61,9 @@ def run_node(
         When waiting cannot help: the server is not the federation's, or it refuses this hospital.
     """
     host, port = wire.split_address(address)
-    context = Context(1, node_id_of(load_credentials(credentials).name), node_config or {}, RecordDict(), {})
+    context = Context(
+        1, node_id_of(load_credentials(credentials).name), dict(node_config or {}), RecordDict(), {}
+    )
     pause, last_contact, last_problem, ever_joined = FIRST_PAUSE_SECONDS, time.monotonic(), "", False
     while True:
         own = load_credentials(credentials)

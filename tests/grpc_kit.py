@@ -1,6 +1,5 @@
 """A federation on loopback, with well-behaved nodes in threads and raw streams for the other kind."""
 
-import socket
 import threading
 import time
 from concurrent.futures import Future
@@ -38,11 +37,6 @@ def in_background(work):
 
     threading.Thread(target=run, daemon=True).start()
     return future
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def content(value=1.0, size=4):

@@ -15,7 +15,6 @@ from grpc_kit import (
     ask,
     content,
     echo,
-    free_port,
     in_background,
     next_instruction,
     present,
@@ -29,6 +28,7 @@ from fedwarden import wire
 from fedwarden.client import node as node_module
 from fedwarden.credentials import node_id_of
 from fedwarden.server import grpc_admission, grpc_lateness, grpc_listener
+from fedwarden.server.flower_local import free_port
 from fedwarden.server.grpc_grid import GrpcGrid
 
 ECHO_NODE = """

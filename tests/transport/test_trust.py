@@ -8,7 +8,6 @@ from grpc_kit import (
     ask,
     content,
     echo,
-    free_port,
     in_background,
     next_instruction,
     present,
@@ -25,6 +24,7 @@ from fedwarden.credentials import certificates, coordinator, load_credentials, n
 from fedwarden.credentials.hospital import ENROLMENT
 from fedwarden.errors import FedwardenError
 from fedwarden.server import grpc_listener
+from fedwarden.server.flower_local import free_port
 from fedwarden.server.grpc_grid import GrpcGrid
 
 

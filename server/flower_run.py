@@ -1,0 +1,62 @@
+"""`flwr run`, followed to its end. Flower's own command exits with 0 even when the run fails."""
+
+import json
+import os
+import subprocess
+import sysconfig
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedwarden.errors import FedwardenError
+from fedwarden.wire import printable
+
+_OFFLINE = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+}
+_POLL_SECONDS = 2
+
+
+def flower_environment() -> dict[str, str]:
+    """Flower's programs start each other by name, so this installation's come first on the path."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    return os.environ | _OFFLINE | {"PATH": path, "PYTHONUNBUFFERED": "1"}
+
+
+def flwr(arguments: Sequence[str | Path], environment: Mapping[str, str]) -> dict[str, Any]:
+    """Run a `flwr` command and give its JSON answer."""
+    done = subprocess.run(
+        ["flwr", *arguments, "--format", "json"], env=environment, capture_output=True, text=True
+    )
+    try:
+        answer = json.loads(done.stdout)
+    except ValueError:
+        answer = {"error-message": done.stdout + done.stderr}
+    if not answer.get("success"):
+        raise FedwardenError(f"flwr {arguments[0]} failed: {printable(answer['error-message'].strip())}")
+    return answer
+
+
+def run_to_end(
+    app: Path, superlink: str, options: Sequence[str], environment: Mapping[str, str], *, quiet: bool = False
+) -> None:
+    """Submit `app`, show its log, and raise unless it completes. Ctrl-C stops the run."""
+    run_id = flwr(["run", app, superlink, *options], environment)["run-id"]
+    try:
+        log = subprocess.DEVNULL if quiet else None
+        subprocess.run(
+            ["flwr", "log", run_id, superlink, "--stream"], env=environment, stdout=log, stderr=log
+        )
+        while True:
+            [run] = flwr(["list", superlink, "--run-id", run_id], environment)["runs"]
+            if run["status"].startswith("finished"):
+                break
+            time.sleep(_POLL_SECONDS)
+    except KeyboardInterrupt:
+        flwr(["stop", run_id, superlink], environment)
+        raise
+    if run["status"] != "finished:completed":
+        raise FedwardenError(f"run {run_id} ended as {run['status']}: {printable(run['status-details'])}")
