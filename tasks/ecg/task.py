@@ -31,7 +31,7 @@ class Ecg(Task):
 
     classes = CLASSES
     target_class = CLASSES.index("SVTA")
-    training = TrainingSettings(batch_size=32, learning_rate=0.003)
+    training = TrainingSettings(batch_size=16, learning_rate=0.002)
     rate = 100
 
     def model(self) -> torch.nn.Module:
