@@ -124,7 +124,8 @@ def _services(settings: DemoSettings) -> list[str]:
         "overstating": "OVERSTATING",
         "others": "COMPOSE_OTHERS",
     }
-    others, services = list(settings.others), []
+    others = list(settings.others)
+    services: list[str] = []
     for behaviour in settings.behaviours():
         services.append("others" if behaviour in others else behaviour.kind)
         with suppress(ValueError):

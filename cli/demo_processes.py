@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +16,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from fedwarden.cli.demo_stage import new_run_folder, server_settings, set_stage, unmask
-from fedwarden.client.join import join, load, show_log
+from fedwarden.client.join import join, load, show_log, warm_up
 from fedwarden.credentials import throwaway
 from fedwarden.errors import FedwardenError
 from fedwarden.server.serve import coordinate, listening
@@ -48,7 +47,7 @@ def run_demo(settings: DemoSettings) -> None:
 @contextmanager
 def _clients(sites: Mapping[str, SiteSettings], folder: Path) -> Iterator[list[Connection]]:
     """Start the clients, before gRPC starts a thread here, and wait until each has loaded its data."""
-    import_module("torch._dynamo")  # Or each client's first optimiser would import it.
+    warm_up()
     threads = max(1, torch.get_num_threads() // len(sites))
     processes, pipes = [], {}
     try:

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 
+import torch
 from flwr.app import Context, RecordDict
 
 from fedwarden.client.app import app
@@ -22,6 +23,11 @@ def show_log(level: int = logging.INFO, prefix: str = "%(asctime)s") -> None:
     logging.getLogger("fedwarden").setLevel(level)
 
 
+def warm_up() -> None:
+    """The first optimiser takes seconds to import the rest of torch. No deadline should pay for that."""
+    torch.optim.SGD([torch.empty(0)])
+
+
 def load(settings: SiteSettings) -> None:
     """Read the data now, so that a fault in it shows here and the first round is not spent on it."""
     data = open_site(Context(0, 0, as_config(settings, SiteSettings), RecordDict(), {})).data
@@ -33,6 +39,7 @@ def join(settings: ClientSettings, on_connection: Callable[[bool], None] = lambd
     split_address(settings.server)
     load_credentials(settings.credentials)
     load(settings)
+    warm_up()
     run_node(
         app,
         settings.credentials,

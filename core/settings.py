@@ -21,10 +21,6 @@ def _lowered(given: Any) -> Any:
     return given.strip().lower() if isinstance(given, str) else given
 
 
-def _listed(given: Any) -> Any:
-    return [part for part in given.split(",") if part.strip()] if isinstance(given, str) else given
-
-
 def _whole_path(path: Path) -> Path:
     return path.expanduser().absolute()
 
@@ -81,7 +77,7 @@ class Cast(StrictModel):
     honest: Count | None = None
     blended: Count = 1
     overstating: Count = 0
-    others: Annotated[tuple[BehaviourSettings, ...], BeforeValidator(_listed)] = ()
+    others: tuple[BehaviourSettings, ...] = ()
     spread: float = Field(default=1.0, ge=1, le=1000)
     dirichlet: float | None = Field(default=None, gt=0)
 

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -34,7 +34,9 @@ def read_settings(model: type[Settings], *sources: Source) -> Settings:
     for name, given in sources:
         for key, value in _by_key(name, given).items():
             if key not in known:
-                raise _unknown(name, key, known)
+                raise _unknown(name, key, list(known))
+            if isinstance(value, str) and get_origin(known[key]) is tuple:
+                value = [part.strip() for part in value.split(",") if part.strip()]
             values[key], origins[key] = value, name
     nested: dict[str, Any] = {}
     for key, value in values.items():
@@ -50,16 +52,17 @@ def user_sources(
     model: type[StrictModel], file: Path | None, options: Mapping[str, Any], assignments: Iterable[str] = ()
 ) -> list[Source]:
     """A command's sources, weakest first. `assignments` are the `KEY=VALUE` texts of `--set`."""
-    sources = [_from_file(file)] if file else []
+    stored = [_from_file(file)] if file else []
     pairs = [assignment.partition("=") for assignment in assignments]
     for key, equals, _ in pairs:
         if not equals:
             raise FedwardenError(f"--set {key}: write it as KEY=VALUE")
-    for key, value in options.items():
-        if value == "":
-            raise FedwardenError(f"--{key.replace('_', '-')} is empty")
-    assigned = {key: value for key, _, value in pairs}
-    return [*sources, _from_environment(model), ("--set", assigned), ("the command line", options)]
+    typed: list[Source] = [("--set", {key: value for key, _, value in pairs}), ("the command line", options)]
+    for name, given in (*stored, *typed):
+        for key, value in _flattened(given):
+            if value == "":
+                raise FedwardenError(f"{name}: {key} is empty; give it a value or leave it out")
+    return [*stored, _from_environment(model), *typed]
 
 
 def as_config(settings: BaseModel, model: type[StrictModel]) -> dict[str, Any]:
@@ -71,22 +74,26 @@ def as_config(settings: BaseModel, model: type[StrictModel]) -> dict[str, Any]:
     }
 
 
-def keys_of(model: type[BaseModel]) -> list[str]:
-    keys: list[str] = []
+def keys_of(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+    """The type of each dotted key."""
+    keys: dict[str, Any] = {}
     for name, field in model.model_fields.items():
-        keys += [f"{name}.{key}" for key in keys_of(type(field.default))] if name in _SECTIONS else [name]
+        keys |= (
+            keys_of(type(field.default), f"{name}.")
+            if name in _SECTIONS
+            else {prefix + name: field.annotation}
+        )
     return keys
 
 
 def _from_file(path: Path) -> Source:
     try:
-        with path.open("rb") as file:
-            stored = file.read(MAX_FILE_BYTES + 1)
-        if len(stored) > MAX_FILE_BYTES:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
             raise FedwardenError(
                 f"{path} is over {MAX_FILE_BYTES // 1024} KiB: too large for a settings file"
             )
-        text = stored.decode("utf-8-sig")
         values = tomllib.loads(text)
     except OSError as error:
         raise FedwardenError(f"cannot read {path}: {error.strerror}") from None
@@ -94,16 +101,18 @@ def _from_file(path: Path) -> Source:
         raise FedwardenError(f"{path} is not UTF-8 text: save it again as UTF-8") from None
     except RecursionError:
         raise FedwardenError(f"{path} is nested too deeply for a settings file") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1 if place else -1].strip()
         raise FedwardenError(f"{path} is not valid TOML: {error}: {line!r:.120}{_hint(line)}") from None
-    if (version := values.pop("format", SETTINGS_FORMAT)) != SETTINGS_FORMAT:
+    if (version := values.pop("format", SETTINGS_FORMAT)) not in (SETTINGS_FORMAT, str(SETTINGS_FORMAT)):
         raise FedwardenError(f"{path} has format {version!r}; this release reads format {SETTINGS_FORMAT}")
     return str(path), values
 
 
 def _hint(line: str) -> str:
+    if not line.replace("\t", " ").isprintable():
+        return "; it holds an invisible character, so type the line again"
     if "\\" in line:
         return "; put a path with backslashes in 'single quotes'"
     if re.search(r"=\s*[^\s\d\"'\[{]", line):
@@ -129,6 +138,8 @@ def _from_environment(model: type[StrictModel]) -> Source:
 def _by_key(source: str, given: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in _flattened(given):
+        if value == "":
+            continue
         table, _, entry = key.rpartition(".")
         if table in _TABLES and isinstance(values.setdefault(table, {}), dict):
             values[table][entry.replace("_", "-") if table == "warden.baselines" else entry] = value
@@ -144,7 +155,9 @@ def _flattened(given: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         key = prefix + name.strip().lower().replace("-", "_")
         if isinstance(value, dict) and (key in _SECTIONS or (key in _TABLES and value)):
             yield from _flattened(value, f"{key}.")
-        elif value is not None and value != "":
+        elif isinstance(value, bool):
+            yield key, str(value).lower()  # As text, it cannot pass for the number 1 or 0.
+        elif value is not None:
             yield key, value.strip() if isinstance(value, str) else value
 
 

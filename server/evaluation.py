@@ -38,8 +38,8 @@ class OwnData:
         self._latest: tuple[Arrays, Evaluation] | None = None
 
     def digest(self) -> str:
-        digest = hashlib.sha256(np.ascontiguousarray(self._examples.y))
-        digest.update(np.ascontiguousarray(self._examples.x))
+        digest = hashlib.sha256(self._examples.y.tobytes())
+        digest.update(self._examples.x.tobytes())
         return f"{len(self._examples)} examples ({digest.hexdigest()[:12]})"
 
     def evaluate(self, model: Arrays) -> Evaluation:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import get_args
 
 from rich import box
 from rich.console import Console, Group
@@ -11,8 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from fedwarden.records import ClientRound, ClientSummary, Event, RoundRecord, RunSummary, Score
+from fedwarden.warden_settings import Baseline
 from fedwarden.wire import printable
 
+# `suspicion` sums up every test that votes; the report shows the others one by one.
+_DETECTORS = ("median-du", *get_args(Baseline))
 _MOST_CLIENTS = 12
 _LOG_WIDTH = 130
 _STYLES = {"excluded": "red", "revoked": "red", "refused": "yellow", "held": "yellow", "overstated": "yellow"}
@@ -56,7 +60,6 @@ class Screen:
         self._bar = self._progress.add_task("Round", total=rounds, completed=done)
         with self._live:
             yield
-        self._console.line()
 
     def round(self, record: RoundRecord) -> None:
         self._names |= {client.node_id: _name(client) for client in record.clients}
@@ -75,7 +78,9 @@ class Screen:
         self._live.update(Group(self._progress, plain(quality), _scores(record, shown)), refresh=True)
 
     def verdicts(self, summary: RunSummary) -> None:
-        table = Table("Client", "Verdict", title="Verdicts", title_justify="left", box=box.SIMPLE_HEAD)
+        table = _table("Verdicts")
+        table.add_column("Client", overflow="fold")
+        table.add_column("Verdict", max_width=14)
         for heading in ("Size", "Weight", "Reward"):
             table.add_column(heading, justify="right", no_wrap=True)
         table.add_column("Reasons")
@@ -84,7 +89,7 @@ class Screen:
             shares = f"{client.weight:.1%}", f"{client.audited_share:.1%}"
             verdict = _verdict(client) if summary.defence != "none" else plain("not judged")
             table.add_row(plain(_name(client)), verdict, size, *shares, plain(" ".join(client.reasons)))
-        self._console.print(table)
+        self._console.print("", table, "")
         data = " (synthetic data: these figures say nothing of real patients)" if summary.synthetic else ""
         quality = _quality(summary.test_error, summary.macro_f1)
         self.say(f"After {summary.rounds} rounds: {quality}{data}", "bold")
@@ -104,42 +109,49 @@ def _most_suspect(clients: list[ClientRound]) -> list[ClientRound]:
 
 
 def _in_brief(client: ClientRound) -> str:
-    score = "" if client.suspicion is None else f" {client.suspicion:.2f}/1"
+    score = "" if client.suspicion is None else f" {_score(_overall(client))}"
     status = "" if client.status == "used" and score else f" {client.status}"
     reason = f" ({client.reason})" if client.status == "refused" else ""
     return f"{_name(client)}{score}{status}{reason}"
 
 
 def _scores(record: RoundRecord, shown: list[ClientRound]) -> Table:
-    detectors = list(dict.fromkeys(name for client in shown for name in client.scores))
-    part = (
-        f", the {len(shown)} most suspect of {len(record.clients)}"
-        if len(shown) < len(record.clients)
-        else ""
-    )
-    title = f"Round {record.round}: score / threshold{part}"
-    table = Table("Client", "Status", title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    detectors = [name for name in _DETECTORS if any(name in client.scores for client in shown)]
+    left_out = len(record.clients) - len(shown)
+    table = _table("Score/threshold" + (f" ({left_out} less suspect clients not shown)" if left_out else ""))
+    table.add_column("Client", overflow="fold")
+    table.add_column("Status", no_wrap=True)
     for heading in ("suspicion", *detectors) if detectors else ():
-        table.add_column(plain(heading), justify="right")
+        table.add_column(heading, justify="right", overflow="fold")
     for client in shown:
-        overall = None if client.suspicion is None else Score(value=client.suspicion, threshold=1)
-        scores = [overall, *map(client.scores.get, detectors)] if detectors else []
-        status = plain(client.status, _STYLES.get(client.status, ""))
+        scores = [_overall(client), *map(client.scores.get, detectors)] if detectors else []
+        status = Text(client.status, _STYLES.get(client.status, ""))
         table.add_row(plain(_name(client)), status, *map(_score, scores))
     return table
+
+
+def _table(title: str) -> Table:
+    return Table(
+        title=title, title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False
+    )
+
+
+def _overall(client: ClientRound) -> Score | None:
+    return None if client.suspicion is None else Score(value=client.suspicion, threshold=1)
 
 
 def _score(score: Score | None) -> Text:
     if score is None:
         return Text("")
+    value = f"{score.value:.2f}" if abs(score.value) < 100 else f"{score.value:.3g}"
     if score.threshold is None:
-        return Text(f"{score.value:.3g}")
-    return Text(f"{score.value:.3g} / {score.threshold:.3g}", "red" if score.value > score.threshold else "")
+        return Text(value)
+    return Text(f"{value}/{round(score.threshold, 2):g}", "red" if score.value > score.threshold else "")
 
 
 def _verdict(client: ClientSummary) -> Text:
     if client.excluded:
         return Text(f"excluded since round {client.excluded_since}", "red")
     if client.overstated:
-        return Text(f"overstated: about {client.estimated_size:,}", "yellow")
+        return Text("overstated", "yellow")
     return Text("kept", "green")
