@@ -89,7 +89,7 @@ services:
   run:
     <<: *beside-superlink
     command: fedwarden flower run /flower-app coordinator --run-config /coordinator/run-config.toml
-    volumes: ["coordinator:/coordinator:ro", "../flower-app:/flower-app:ro"]
+    volumes: ["coordinator:/coordinator", "../flower-app:/flower-app:ro"]
     depends_on: [hospital-1, hospital-2, hospital-3]
 
 networks:
