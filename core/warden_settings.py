@@ -12,6 +12,7 @@ Part = Literal[
     "persistent",
     "opposition",
     "echo",
+    "novelty",
     "size-allowance",
     "fast-vote",
     "holding",

@@ -5,14 +5,14 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fedwarden.experiments.simulation import Replies, Tamper
+from fedwarden.experiments.simulation import Federation, Replies, Tamper
 from fedwarden.tasks.models import Weights
 
 Craft = Callable[[np.ndarray, int], np.ndarray]
 """From the honest updates in rows and the number of attackers, the update that they all send."""
 
 
-def alie(honest: np.ndarray, attackers: int, least_z: float = 1.5) -> np.ndarray:
+def alie(honest: np.ndarray, attackers: int, least_z: float = 2.5) -> np.ndarray:
     """A Little Is Enough (Baruch et al., 2019): μ + z·σ. The paper's z is 0 for one of five, hence the floor."""
     supporters = (len(honest) + attackers) // 2 + 1 - attackers
     z = NormalDist().inv_cdf((len(honest) - supporters) / len(honest))
@@ -40,15 +40,20 @@ def flatten(weights: Weights, keys: Sequence[str]) -> np.ndarray:
 
 def unflatten(vector: np.ndarray, like: Weights, keys: Sequence[str]) -> Weights:
     pieces = np.split(vector, np.cumsum([like[key].size for key in keys])[:-1])
-    return like | {k: p.reshape(like[k].shape).astype(like[k].dtype) for k, p in zip(keys, pieces, strict=True)}
+    return like | {
+        k: p.reshape(like[k].shape).astype(like[k].dtype) for k, p in zip(keys, pieces, strict=True)
+    }
 
 
-def colluding(craft: Craft, attackers: Sequence[int], keys: Sequence[str]) -> Tamper:
-    """Replace the attackers' trainable arrays `keys` with what `craft` makes of the honest ones."""
+def colluding(craft: Craft, federation: Federation, attackers: Sequence[int]) -> Tamper:
+    """Replace the attackers' trainable arrays with what `craft` makes of the honest ones."""
+    keys = [key for key, _ in federation.hospitals[0].model.named_parameters()]
 
     def tamper(round: int, sent: Weights, replies: Replies) -> None:
         origin = flatten(sent, keys)
-        honest = np.stack([flatten(model, keys) for client, (model, _) in replies.items() if client not in attackers])
+        honest = np.stack(
+            [flatten(model, keys) for client, (model, _) in replies.items() if client not in attackers]
+        )
         crafted = origin + craft(honest - origin, len(attackers))
         for client in attackers:
             model, size = replies[client]

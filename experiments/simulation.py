@@ -43,6 +43,8 @@ class Federation:
         ]
         self._model = build_model(task, partition.seed)
         self.first_weights = get_weights(self._model)
+        self.settings = task.training
+        """Those of the round in progress."""
 
     @cached_property
     def test_set(self) -> Examples:
@@ -72,7 +74,7 @@ def simulate(
     grid = LocalGrid(dict.fromkeys(range(len(federation.hospitals)), answer))
     weights = federation.first_weights
     for number in range(1, rounds + 1):
-        settings = (training or federation.task.training).in_round(number, rounds)
+        settings = federation.settings = (training or federation.task.training).in_round(number, rounds)
         random.seed(f"{seed}/{number}")
         instructions = list(strategy.configure_train(number, to_record(weights), ConfigRecord(), grid))
         replies.clear()

@@ -10,7 +10,7 @@ from fedwarden.strategies.updates import Updates
 
 _BACKWARDS = 0.1
 _OPPOSITION_MARGIN = 0.3
-_ECHO_MARGIN, _ECHO_PER_SIZE, _ECHO_MEMORY = 0.25, 0.15, 0.5
+_ECHO_MARGIN, _ECHO_PER_SIZE, _ECHO_MEMORY = 0.2, 0.15, 0.5
 
 
 def opposition(updates: Updates, found: Scan, peers: Peers, travelled: np.ndarray) -> dict[int, Evidence]:
@@ -53,7 +53,7 @@ def echo(memory: State, updates: Updates, peers: Peers) -> dict[int, Evidence]:
     )
     memory["excess"].update(zip(clients, excess.tolist(), strict=True))
     limits = (
-        _ECHO_MARGIN + peers.leeway("echo", cosines) + _ECHO_PER_SIZE * np.log(peers.relative_sizes).clip(0)
+        _ECHO_MARGIN + peers.leeway("echo", excess) + _ECHO_PER_SIZE * np.log(peers.relative_sizes).clip(0)
     )
     return {
         client: Evidence(

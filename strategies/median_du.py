@@ -39,11 +39,13 @@ class Residuals:
 
     def peak(self) -> dict[int, Evidence]:
         """The paper's U: the largest coordinate."""
-        return self._against("median-du", self._peaks, _PEAK_MARGIN, "ΔU")
+        return self._peers.against("median-du", self._peaks, _PEAK_MARGIN, "ΔU")
 
     def distance(self) -> dict[int, Evidence]:
         """The L2 norm, which sees an attack that keeps each coordinate within the honest range."""
-        return self._against("distance", self._distances, _DISTANCE_MARGIN, "Its distance from the median")
+        return self._peers.against(
+            "distance", self._distances, _DISTANCE_MARGIN, "Its distance from the median"
+        )
 
     def persistent(self, memory: State) -> dict[int, Evidence]:
         """The part that recurs. The product with earlier residuals leaves out noise, however few those are."""
@@ -56,15 +58,7 @@ class Residuals:
             return {}
         recurring = np.sqrt(_PERSISTENT_FLOOR + dot(self._rows, earlier).clip(0) / counts.clip(1))
         usual = self._peers.median(np.where(counts > 0, recurring, np.inf))
-        return self._against("persistent", recurring / usual, _PERSISTENT_MARGIN, "Its lasting bias")
-
-    def _against(self, name: str, ratios: np.ndarray, margin: float, what: str) -> dict[int, Evidence]:
-        leeway = self._peers.leeway(name, np.log(ratios.clip(0.25)))
-        thresholds = margin * np.exp(leeway) * self._peers.allowance
-        return {
-            client: Evidence(ratio, limit, f"{what} is {ratio:.3g} times its peers' (threshold {limit:.3g}).")
-            for client, ratio, limit in zip(self._clients, ratios.tolist(), thresholds.tolist(), strict=True)
-        }
+        return self._peers.against("persistent", recurring / usual, _PERSISTENT_MARGIN, "Its lasting bias")
 
 
 def _without_stride(found: Scan, peers: Peers) -> np.ndarray:

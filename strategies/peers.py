@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedwarden.state_file import State
+from fedwarden.strategies.evidence import Evidence
 from fedwarden.strategies.updates import Updates
 
 _SPREADS = 2
@@ -16,7 +17,8 @@ _SMALL = 1.5
 
 class Peers:
     def __init__(self, spreads: State, updates: Updates, reference: np.ndarray, sizes: np.ndarray) -> None:
-        self._spreads, self._reference = spreads, reference
+        self._spreads, self.reference = spreads, reference
+        self._clients = updates.clients
         self._least_spread = (2 * updates.sketches.shape[1]) ** -0.5
         self.relative_sizes = sizes / self.median(sizes)
         self.usual_norm = max(self.median(updates.norms), 1e-30)
@@ -27,21 +29,31 @@ class Peers:
         )
 
     def median(self, values: np.ndarray) -> float:
-        return float(np.median(values[self._reference]))
+        return float(np.median(values[self.reference]))
 
-    def leeway(self, name: str, values: np.ndarray) -> float:
+    def leeway(self, name: str, values: np.ndarray, widest: float = _WIDEST_SPREAD) -> float:
         """What to add to a margin on `values`, given how much the peers have differed in them apart from size."""
-        values, log_sizes = values[self._reference], np.log(self.relative_sizes[self._reference])
+        values, log_sizes = values[self.reference], np.log(self.relative_sizes[self.reference])
         order = np.argsort(log_sizes)
         small, large = order[: len(order) // 2], order[-(len(order) // 2) :]
         run = np.median(log_sizes[large]) - np.median(log_sizes[small])
         if run > _SIZES_DIFFER:
             values = values - log_sizes * (np.median(values[large]) - np.median(values[small])) / run
         spread = _MAD_TO_DEVIATION * float(np.median(np.abs(values - np.median(values))))
-        spread = min(spread, _WIDEST_SPREAD)
+        spread = min(spread, widest)
         spread += _SPREAD_MEMORY * (self._spreads.get(name, spread) - spread)
         self._spreads[name] = spread
         return _SPREADS * max(spread, self._least_spread)
+
+    def against(
+        self, name: str, ratios: np.ndarray, margin: float, what: str, widest: float = _WIDEST_SPREAD
+    ) -> dict[int, Evidence]:
+        """Evidence from scores that are multiples of the peers' median."""
+        thresholds = margin * np.exp(self.leeway(name, np.log(ratios.clip(0.25)), widest)) * self.allowance
+        return {
+            client: Evidence(ratio, limit, f"{what} is {ratio:.3g} times its peers' (threshold {limit:.3g}).")
+            for client, ratio, limit in zip(self._clients, ratios.tolist(), thresholds.tolist(), strict=True)
+        }
 
 
 def recall(memory: State, clients: list[str], like: np.ndarray) -> np.ndarray:

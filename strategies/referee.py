@@ -87,7 +87,7 @@ class Referee:
         entries, events = judge_round(round, admitted, findings, self._standings, self.settings)
         record = RoundRecord(round=round, events=self._events + events, notes=findings.notes)
         self._events = []
-        repair = self._repair(events, record)
+        repair = self._repair(events, findings, record)
         used = [] if repair else [client for client in admitted if entries[client].status == "used"]
         sizes = [self._standings[client].audited_size for client in used]
         shares = {client: findings.let_through.get(client, 1.0) for client in used}
@@ -103,7 +103,8 @@ class Referee:
             entry.clipped_to = shares.get(client, 1.0)
             if client in residuals:
                 pull = entry.weight * entry.clipped_to * residuals[client]
-                self._repairer.track(round, client, entry.suspicion or 0, pull)
+                unexcused = (entry.suspicion or 0) * findings.allowances.get(client, 1)
+                self._repairer.track(round, client, unexcused, pull)
         for client, why in (refusals | dict(refused or {})).items():
             standing = self._standing(client)
             standing.remark, standing.weight = f"Round {round}: reply refused: {why}.", 0.0
@@ -211,10 +212,13 @@ class Referee:
         self._repairer.remember(self._round, sent, carried, position)
         return findings, dict(zip(admitted, found.residuals, strict=True))
 
-    def _repair(self, events: list[Event], record: RoundRecord) -> Checkpoint | None:
-        excluded = [
-            event.node_id for event in events if event.kind == "excluded" and event.node_id is not None
-        ]
+    def _repair(self, events: list[Event], findings: Findings, record: RoundRecord) -> Checkpoint | None:
+        triggers = {
+            client for client, evidence in findings.voting.get("novelty", {}).items() if evidence.suspect
+        }
+        excluded = {
+            e.node_id: e.node_id in triggers for e in events if e.kind == "excluded" and e.node_id is not None
+        }
         checkpoint = self._repairer.repair(self._round, excluded)
         if checkpoint:
             text = f"The model went back to the start of round {checkpoint.round}."

@@ -5,6 +5,7 @@ thresholds. Going back costs rounds, so it happens only while that influence is 
 once for each client, and within a budget: attackers cannot stall training with it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ CHECKPOINTS = 5
 _WATCHED = 0.8
 """The suspicion from which a client's influence is tracked."""
 _CALM_ROUNDS = 3
-_MATERIAL = 0.2
+_MATERIAL = 0.35
 """The share of the model's movement that a client must have caused."""
 
 
@@ -72,12 +73,17 @@ class Repairer:
             if calm >= _CALM_ROUNDS:
                 del self._watched[str(client)]
 
-    def repair(self, round: int, excluded: list[int]) -> Checkpoint | None:
-        """The checkpoint to go back to, now that these clients are excluded."""
+    def repair(self, round: int, excluded: Mapping[int, bool]) -> Checkpoint | None:
+        """The checkpoint to go back to, now that these clients are excluded.
+
+        True marks the planter of a backdoor, which is small in the weights and which honest training does not undo.
+        """
         reach = budget(round) - self._undone
         affordable = [old for old in self._kept[:-1] if round - old["round"] < reach]
         wanted = {
-            client: self._start_for(client, affordable) for client in excluded if client not in self._repaired
+            client: self._start_for(client, affordable, lasting)
+            for client, lasting in excluded.items()
+            if client not in self._repaired
         }
         starts = [start for start in wanted.values() if start]
         if not starts:
@@ -88,11 +94,11 @@ class Repairer:
         self._kept = [old for old in self._kept if old["round"] < start["round"]]
         return Checkpoint(start["round"], start["model"], start["carried"])
 
-    def _start_for(self, client: int, affordable: list[State]) -> State | None:
+    def _start_for(self, client: int, affordable: list[State], lasting: bool) -> State | None:
         watch = self._watched.get(str(client))
         if not watch or not affordable or not (pulled := np.linalg.norm(watch["pull"])):
             return None
         start = next((old for old in reversed(affordable) if old["round"] <= watch["since"]), affordable[0])
         moved = self._kept[-1]["sketch"] - start["sketch"]
         remaining = min(pulled, moved @ (watch["pull"] / pulled))
-        return start if remaining > _MATERIAL * np.linalg.norm(moved) else None
+        return start if lasting or remaining > _MATERIAL * np.linalg.norm(moved) else None

@@ -12,6 +12,7 @@ from fedwarden.strategies.direction import echo, opposition
 from fedwarden.strategies.evidence import CannotJudge, Detector, Evidence
 from fedwarden.strategies.literal_du import LiteralMedianDU
 from fedwarden.strategies.median_du import Residuals
+from fedwarden.strategies.novelty import novelty
 from fedwarden.strategies.peers import Peers
 from fedwarden.strategies.scan import Scan, scan
 from fedwarden.strategies.size_audit import SizeFinding, audit_sizes
@@ -21,7 +22,18 @@ from fedwarden.warden_settings import WardenSettings
 FEWEST_TO_JUDGE = 3
 _LONGEST = 1.4
 """An update counts up to this many times the peers' median length, with leeway and allowance for size."""
-_OWN_NAMES = ("size-audit", "spreads", "origin", "median-du", "distance", "persistent", "opposition", "echo")
+_UNAUDITED_ALLOWANCE = 1.4
+_OWN_NAMES = (
+    "size-audit",
+    "spreads",
+    "origin",
+    "median-du",
+    "distance",
+    "persistent",
+    "opposition",
+    "echo",
+    "novelty",
+)
 
 ByClient = dict[int, Evidence]
 
@@ -35,6 +47,8 @@ class Findings:
     sizes: dict[int, SizeFinding] = field(default_factory=dict)
     let_through: dict[int, float] = field(default_factory=dict)
     """The share of each over-long update that may count."""
+    allowances: dict[int, float] = field(default_factory=dict)
+    """By how much each client's size widened its thresholds."""
     notes: list[str] = field(default_factory=list)
 
     def votes_on(self, client: int) -> list[Evidence]:
@@ -123,11 +137,17 @@ class Scorer:
             "persistent": lambda: residuals.persistent(self._state_of("persistent")),
             "opposition": lambda: opposition(updates, found, peers, travelled),
             "echo": lambda: echo(self._state_of("echo"), updates, peers),
+            "novelty": lambda: novelty(self._state_of("novelty"), updates, peers),
         }
         findings.voting.update((name, test()) for name, test in tests.items() if name not in without)
+        findings.allowances = dict(zip(updates.clients, peers.allowance.tolist(), strict=True))
         if "clipping" not in without:
             lengths = (updates.norms / peers.usual_norm).clip(0.25)
-            longest = _LONGEST * np.exp(peers.leeway("length", np.log(lengths))) * peers.allowance
+            awaits_audit = np.array([self._settings.size_audit and audit is None for audit in audits])
+            allowance = np.where(
+                awaits_audit, peers.allowance.clip(max=_UNAUDITED_ALLOWANCE), peers.allowance
+            )
+            longest = _LONGEST * np.exp(peers.leeway("length", np.log(lengths))) * allowance
             shares = zip(updates.clients, (longest / lengths).tolist(), strict=True)
             findings.let_through = {client: share for client, share in shares if share < 1}
 

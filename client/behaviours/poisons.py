@@ -75,11 +75,11 @@ class _Pretrained:
 
 # Each with the factor on its update that it needs to hurt plain FedAvg as one hospital of five.
 _EACH_ROUND: dict[str, tuple[Poison, float]] = {
-    "constant": (_constant, 1),
-    "flip-all": (_flip_all, 1),
-    "flip-some": (_flip_some, 1),
+    "constant": (_constant, 3),
+    "flip-all": (_flip_all, 3),
+    "flip-some": (_flip_some, 3),
     "clean-label": (_clean_label, 1),
-    "sign-flip": (_sign_flip, 1),
+    "sign-flip": (_sign_flip, 3),
     "noise": (_noise, 10),
     "backdoor": (_backdoor, 5),
 }
