@@ -1,4 +1,4 @@
-"""Compare each reported size with the size that the length of the client's updates suggests."""
+"""The audit's memory from round to round."""
 
 from dataclasses import dataclass
 
@@ -6,29 +6,134 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.evidence import CannotJudge
+from fedwarden.strategies.size_audit.judgement import Judgement, judge
+from fedwarden.strategies.size_audit.marks import Mark, measure
+from fedwarden.strategies.size_audit.signatures import SIGNATURES, expectations
+from fedwarden.strategies.size_audit.slices import FEWEST_WEIGHTS, choose_blocks
 from fedwarden.strategies.updates import Updates
+
+FEWEST_CLIENTS = 4
+FEWEST_ROUNDS = 3
+_MEMORY = 12
+"""A client's marks are averaged over about this many of its rounds."""
+_FEWEST_PEERS = 200
+"""Absent clients serve as peers, the most recent first, until there are this many."""
+_NEW_SIZE = np.log(1.5)
 
 
 @dataclass(frozen=True)
 class SizeFinding:
     score: float
+    """Standard deviations from the honest clients towards one way of overstating."""
     overstated: bool
     estimate: int
     reason: str
 
 
-def audit_sizes(state: State, updates: Updates) -> tuple[State, dict[int, SizeFinding]]:
-    lengths = np.log(updates.norms.clip(1e-30))
-    for client, length in zip(updates.clients, lengths - np.median(lengths), strict=True):
-        state[str(client)] = [*state.get(str(client), [])[-9:], float(length)]
-    if updates.trusted.sum() < 4 or max(len(state[str(client)]) for client in updates.clients) < 3:
-        raise CannotJudge("The size audit needs 4 trusted clients and 3 rounds.")
-    lengths = np.array([np.median(state[str(client)]) for client in updates.clients])
-    excess = np.log(updates.sizes.astype(float)) - 1.5 * lengths
-    excess -= np.median(excess[updates.trusted])
+def audit_sizes(
+    state: State, updates: Updates, *, fixed_steps: bool = False
+) -> tuple[State, dict[int, SizeFinding]]:
+    """Findings for this round's clients that have sent enough updates. `state` changes in place.
+
+    `fixed_steps` says that all are known to take equally many steps, which only unequal sizes would show.
+    """
+    if not state.get("blocks"):
+        state["blocks"] = choose_blocks(updates)
+    if not state["blocks"]:
+        raise CannotJudge(f"The size audit needs {FEWEST_WEIGHTS} weights that most clients change.")
+    files = state.setdefault("clients", {})
+    present = [files.setdefault(str(client), {"rounds": 0, "flagged": False}) for client in updates.clients]
+    _observe(state, present, updates)
+
+    rows = [row for row, file in enumerate(present) if file["rounds"] >= FEWEST_ROUNDS]
+    if not rows:
+        raise CannotJudge(
+            f"The size audit needs {FEWEST_ROUNDS} updates from a client, sent in rounds with others."
+        )
+    absent = [
+        file for file in files.values() if file["seen"] != updates.round and file["rounds"] >= FEWEST_ROUNDS
+    ]
+    absent.sort(key=lambda file: -file["seen"])
+    compared = [present[row] for row in rows] + absent[: max(0, _FEWEST_PEERS - len(rows))]
+    judgement = _judge(state, compared, fixed_steps)
+    if judgement.blind and not any(file["flagged"] for file in compared) and not judgement.overstated.any():
+        raise CannotJudge(
+            "The size audit cannot judge: updates do not grow with size, as with a fixed number of steps."
+        )
     findings = {}
-    for client, size, score in zip(updates.clients, updates.sizes, excess, strict=True):
-        estimate = max(1, round(size * np.exp(-max(score, 0))))
-        reason = f"It reports {size} examples, but its updates suggest about {estimate}."
-        findings[client] = SizeFinding(float(score), bool(score > np.log(4)), estimate, reason)
+    for index, row in enumerate(rows):
+        finding = _finding(judgement, index, present[row]["size"], int(updates.sizes[row]))
+        findings[updates.clients[row]], present[row]["flagged"] = finding, finding.overstated
     return state, findings
+
+
+def _observe(state: State, present: list[State], updates: Updates) -> None:
+    """Fold this round into each client's mean log size and mean marks."""
+    peers = updates.trusted if updates.trusted.any() else ~updates.trusted
+    marks, departures = measure(state["blocks"], [file.get("departure") for file in present], updates, peers)
+    for file, departure, trusted in zip(present, departures, updates.trusted, strict=True):
+        file.update(
+            departure=departure.copy(), trusted=bool(trusted), seen=updates.round, rounds=file["rounds"] or 1
+        )
+    measured = ~np.isnan(marks).any(axis=1)
+    if len(present) < 2 or not (measured & peers).any():
+        return
+    sizes = np.log(updates.sizes.astype(float))
+    # Marks drift as training goes on and as the sample changes. What all share in a round is taken out.
+    intercept, slope = state.setdefault("line", np.stack([np.zeros(len(Mark)), expectations(0).slope]))
+    expected = np.array(
+        [file.get("marks", intercept + slope * size) for file, size in zip(present, sizes, strict=True)]
+    )
+    shared = np.median((marks - expected)[measured & peers], axis=0)
+    level = state.get("level", shared)
+    state["level"] = level + (shared - level) / min(state.get("rounds", 0) + 1, _MEMORY)
+    state["rounds"] = state.get("rounds", 0) + 1
+    for row in np.flatnonzero(measured):
+        file = present[row]
+        size = file.get("size", sizes[row])
+        changed = abs(sizes[row] - size) > _NEW_SIZE
+        share = 1 / min(file["rounds"], 2 if changed else _MEMORY)
+        file["size"] = float(size + share * (sizes[row] - size))
+        file["marks"] = expected[row] + share * (marks[row] - shared - expected[row])
+        file["rounds"] += 1
+
+
+def _judge(state: State, compared: list[State], fixed_steps: bool) -> Judgement:
+    sizes, marks, trusted, flagged, rounds = (
+        np.array([file[field] for file in compared])
+        for field in ("size", "marks", "trusted", "flagged", "rounds")
+    )
+    if trusted.sum() < FEWEST_CLIENTS:
+        raise CannotJudge(
+            f"The size audit needs {FEWEST_CLIENTS} trusted clients with {FEWEST_ROUNDS} updates each, "
+            f"and has {trusted.sum()}."
+        )
+    noise = 1 + 2 / (rounds - 1).clip(max=_MEMORY)
+    judgement = judge(
+        sizes,
+        marks + state["level"],
+        trusted,
+        flagged,
+        np.sqrt(np.median(noise) / noise).clip(max=1),
+        fixed_steps,
+    )
+    state["line"] = np.stack(
+        [np.median((marks - np.outer(sizes, judgement.slopes))[trusted], axis=0), judgement.slopes]
+    )
+    return judgement
+
+
+def _finding(judgement: Judgement, index: int, mean_log_size: float, reported: int) -> SizeFinding:
+    score = float(judgement.scores[index])
+    estimate = max(1, round(np.exp(mean_log_size - max(judgement.log_factors[index], -1))))
+    # The means lag behind a report that has just been put right.
+    if judgement.overstated[index] and estimate < 0.8 * reported:
+        sign = SIGNATURES[judgement.signatures[index]].sign
+        reason = (
+            f"It reports {reported:,} examples, but its updates suggest about {estimate:,}: "
+            f"they {sign} ({score:.1f} standard deviations)."
+        )
+        return SizeFinding(score, True, estimate, reason)
+    return SizeFinding(
+        score, False, estimate, f"Its updates do not rule out the {reported:,} examples that it reports."
+    )

@@ -1,0 +1,66 @@
+"""A few small blocks of the model, chosen once and in secret, so that cost does not grow with the model."""
+
+import numpy as np
+
+from fedwarden.state_file import State
+from fedwarden.strategies.updates import Updates
+
+FEWEST_WEIGHTS = 100
+_BLOCKS = 4
+_ROWS = 32
+_COLUMNS = 96
+_THINNEST = 8
+
+
+def choose_blocks(updates: Updates) -> list[State]:
+    """The largest blocks that the clients changed: each is an array's key and a matrix of places in it."""
+    rng = np.random.default_rng([updates.seed, _BLOCKS])
+    offered: list[State] = [
+        {"key": key, "places": places}
+        for key, array in updates.base.items()
+        for places in _places(array.shape, rng)
+    ]
+    offered.sort(key=lambda block: (-block["places"].size, rng.random()))
+    chosen: list[State] = []
+    for block in offered:
+        if len(chosen) == _BLOCKS or (chosen and 8 * block["places"].size < chosen[0]["places"].size):
+            break
+        if cut(updates, block).any(axis=(1, 2)).mean() > 0.5:
+            chosen.append(block)
+    return chosen if sum(block["places"].size for block in chosen) >= FEWEST_WEIGHTS else []
+
+
+def cut(updates: Updates, block: State) -> np.ndarray:
+    """Each client's update of one block, as a share of the length of its whole update."""
+    key, places = block["key"], block["places"]
+    taken = np.stack([model[key].take(places) for model in updates.models])
+    precise = np.promote_types(taken.dtype, np.float32)
+    with np.errstate(all="ignore"):
+        change = np.subtract(taken, updates.base[key].take(places), dtype=precise)
+        change /= updates.norms.astype(precise)[:, None, None]
+    change[~np.isfinite(change).all(axis=(1, 2))] = 0
+    return change.astype(np.float32, copy=False)
+
+
+def _places(shape: tuple[int, ...], rng: np.random.Generator) -> list[np.ndarray]:
+    size = int(np.prod(shape))
+    if size < 2:
+        return []
+    # Kernels hold their outputs first in PyTorch and last in Keras.
+    height = shape[0] if len(shape) == 2 or shape[0] >= shape[-1] else size // shape[-1]
+    width = size // height
+    if min(height, width) < _THINNEST:
+        return _scattered(size, rng)
+    tall = height > width and width < _COLUMNS
+    most_rows, most_columns = (_COLUMNS, _ROWS) if tall else (_ROWS, _COLUMNS)
+    rows = rng.choice(height, min(height, most_rows), replace=False)
+    columns = rng.integers(max(0, width - most_columns) + 1) + np.arange(min(width, most_columns))
+    places = np.sort(rows)[:, None] * width + columns
+    return [places.T.copy() if tall else places]
+
+
+def _scattered(size: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """For an array that shows no layer's layout: short runs from all over it."""
+    width = min(_COLUMNS, int(np.ceil(np.sqrt(size))))
+    runs = rng.choice(size // width, min(size // width, _ROWS * _BLOCKS), replace=False)
+    return [part[:, None] * width + np.arange(width) for part in np.array_split(runs, -(-len(runs) // _ROWS))]

@@ -1,0 +1,211 @@
+"""The audit on real training: a two-layer network, in NumPy for speed."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_updates import updates_from
+
+from fedwarden.state_file import load_state, save_state
+from fedwarden.strategies.evidence import CannotJudge
+from fedwarden.strategies.size_audit import audit_sizes
+
+INPUTS, HIDDEN, CLASSES, BATCH, ROUNDS = 96, 32, 10, 20, 10
+SPREAD = tuple(np.random.default_rng(0).permutation(np.geomspace(100, 1000, 20).astype(int)).tolist())
+
+
+def local_update(weights, x, y, batch, steps, rng):
+    first, second = (layer.copy() for layer in weights)
+    passes = [np.array_split(rng.permutation(len(y)), -(-len(y) // batch)) for _ in range(steps or 1)]
+    for rows in [rows for one in passes for rows in one][:steps]:
+        hidden = np.maximum(x[rows] @ first.T, 0)
+        odds = np.exp(hidden @ second.T)
+        error = (odds / odds.sum(1, keepdims=True) - np.eye(CLASSES)[y[rows]]) * 0.03 / len(rows)
+        first -= (error @ second * (hidden > 0)).T @ x[rows]
+        second -= error.T @ hidden
+    return first - weights[0], second - weights[1]
+
+
+@cache
+def federation(sizes=SPREAD, method="simple", factor=1, steps=None):
+    """The rounds of a run in which client 0 holds 1/factor of what it reports."""
+    rng = np.random.default_rng(100)
+    centres, data = rng.normal(0, 0.2, (CLASSES, INPUTS)), []
+    for size in (sizes[0] // factor, *sizes[1:]):
+        y = rng.integers(CLASSES, size=size)
+        data.append((centres[y] + rng.normal(size=(size, INPUTS)), y))
+    if method == "augment":
+        x, y = data[0]
+        data[0] = np.tile(x, (factor, 1)) + rng.normal(0, 0.7, (len(y) * factor, INPUTS)), np.tile(y, factor)
+    batches = [BATCH // factor if method == "batch" else BATCH] + [BATCH] * (len(sizes) - 1)
+    weights, rounds = (rng.normal(0, 0.1, (HIDDEN, INPUTS)), rng.normal(0, 0.1, (CLASSES, HIDDEN))), []
+    for number in range(1, ROUNDS + 1):
+        changes = [
+            local_update(weights, *own, batch, steps, rng) for own, batch in zip(data, batches, strict=True)
+        ]
+        if method == "rescale":
+            changes[0] = tuple(layer * factor**0.6 for layer in changes[0])
+        rounds.append(as_updates(changes, number, sizes))
+        weights = tuple(
+            layer + np.mean([one[i] for one in changes], axis=0) for i, layer in enumerate(weights)
+        )
+    return rounds
+
+
+def as_updates(changes, number, sizes):
+    flat = updates_from(
+        [np.concatenate([a.ravel() for a in one]) for one in changes], round=number, sizes=sizes
+    )
+    models = [dict(zip("ab", one, strict=True)) for one in changes]
+    return replace(flat, base={key: 0 * array for key, array in models[0].items()}, models=models)
+
+
+def only(updates, rows):
+    picked = {field: getattr(updates, field)[rows] for field in ("sizes", "trusted", "norms", "sketches")}
+    return replace(updates, clients=list(rows), models=[updates.models[row] for row in rows], **picked)
+
+
+def with_update(updates, client, change):
+    changes = [tuple(model.values()) for model in updates.models]
+    changes[client] = tuple(change(array) for array in changes[client])
+    return as_updates(changes, updates.round, updates.sizes)
+
+
+def reporting(updates, client, size):
+    return replace(updates, sizes=np.where(np.equal(updates.clients, client), size, updates.sizes))
+
+
+def audit(rounds, state=None, **options):
+    state, findings = {} if state is None else state, {}
+    for updates in rounds:
+        with suppress(CannotJudge):
+            findings |= audit_sizes(state, updates, **options)[1]
+    return findings
+
+
+def flagged(findings):
+    return {client for client, finding in findings.items() if finding.overstated}
+
+
+def test_honest_clients_are_cleared_with_fair_estimates():
+    findings = audit(federation())
+    assert not flagged(findings)
+    assert [findings[client].estimate for client in range(20)] == pytest.approx(SPREAD, rel=0.3)
+
+
+@pytest.mark.parametrize("method", ["simple", "batch", "augment", "rescale"])
+def test_each_method_is_flagged_and_weighted_near_its_true_size(method):
+    findings = audit(federation((600, *SPREAD[1:]), method, 10))
+    assert flagged(findings) == {0}
+    assert 15 <= findings[0].estimate <= 120
+    assert f"reports 600 examples, but its updates suggest about {findings[0].estimate}" in findings[0].reason
+
+
+@pytest.mark.parametrize("method", ["simple", "batch", "augment"])
+def test_a_twofold_overstater_stands_two_deviations_out(method):
+    findings = audit(federation((600, *SPREAD[1:]), method, 2))
+    assert findings[0].score > 2 > np.median([finding.score for finding in findings.values()])
+
+
+def test_one_flat_array_is_enough():
+    rounds = federation((600, *SPREAD[1:]), "batch", 10)
+    assert flagged(audit(updates_from(u.sketches, round=u.round, sizes=u.sizes) for u in rounds)) == {0}
+
+
+def test_among_five_a_false_giant_is_flagged_and_a_true_one_is_not():
+    sizes = (2000, 200, 200, 200, 200)
+    assert flagged(audit(federation(sizes, "simple", 10))) == {0}
+    assert not flagged(audit(federation(sizes)))
+
+
+@pytest.mark.parametrize("sizes", [SPREAD, SPREAD[:5], (2000, *[200] * 4), (200, 200, 2000, 2000, 2000)])
+def test_fixed_steps_accuse_nobody(sizes):
+    state = {}
+    assert not any(flagged(audit([updates], state)) for updates in federation(sizes, steps=10))
+
+
+def test_known_fixed_steps_keep_a_short_update_from_counting():
+    assert not flagged(audit(federation((2000, 200, 200, 200, 200), "simple", 10), fixed_steps=True))
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from([1, 50, 100, 130, 1000, 10**6]), min_size=4, max_size=24),
+    st.sampled_from([(3,), (120,), (500,), (40, 50), (3, 3, 16, 16)]),
+)
+def test_noise_accuses_nobody(sizes, shape):
+    rng, state = np.random.default_rng(len(sizes)), {}
+    for number in range(1, 7):
+        rows = rng.normal(size=(len(sizes), np.prod(shape))) + rng.normal(size=np.prod(shape))
+        assert not flagged(audit([updates_from(rows, round=number, sizes=sizes, shape=shape)], state))
+
+
+@pytest.mark.parametrize("clients", [5, 20])
+def test_a_long_update_from_a_false_model_confirms_no_size(clients):
+    def blended(updates):
+        rng = np.random.default_rng(1)
+        return with_update(updates, 0, lambda array: 0.5 * array + rng.normal(0, 0.01, array.shape))
+
+    rounds = [blended(updates) for updates in federation((300, *SPREAD[1:clients]))]
+    assert flagged(audit(reporting(updates, 0, 3000) for updates in rounds)) == {0}
+    assert not flagged(audit(rounds))
+
+
+@pytest.mark.parametrize("scale", [0, 1e-25, -30, 1e30])
+def test_wild_clients_bend_nobody_else_s_finding(scale):
+    rounds = federation((600, *SPREAD[1:]), "simple", 10)
+    for client in (1, 2, 3):
+        rounds = [with_update(updates, client, lambda array: array * scale) for updates in rounds]
+    findings = audit(rounds)
+    assert flagged(findings) - {1, 2, 3} == {0}
+    assert np.isfinite([finding.score for finding in findings.values()]).all()
+    assert scale or flagged(findings) == {0, 1, 2, 3}
+
+
+def test_an_untrusted_majority_is_no_yardstick():
+    lying = np.arange(20) < 11
+    rounds = [replace(u, sizes=u.sizes * np.where(lying, 10, 1), trusted=~lying) for u in federation()]
+    assert flagged(audit(rounds)) == set(range(11))
+
+
+def test_half_participation_and_a_late_joiner():
+    rng, rounds = np.random.default_rng(0), federation((600, *SPREAD[1:]), "simple", 10)
+    samples = [[0] * (u.round > 7) + (1 + rng.permutation(19)[:10]).tolist() for u in rounds]
+    assert flagged(audit(map(only, rounds, samples))) == {0}
+
+
+def test_a_new_lie_is_caught_at_once_and_a_corrected_report_is_cleared():
+    rounds, state = federation(), {}
+    audit(rounds[:6], state)
+    assert flagged(audit([reporting(rounds[6], 3, 10 * SPREAD[3])], state)) == {3}
+    assert not flagged(audit(rounds[7:8], state))
+
+
+def test_it_says_what_it_lacks():
+    first, second, third = federation()[:3]
+    state = {}
+    for updates in (first, second):
+        with pytest.raises(CannotJudge, match="needs 3 updates"):
+            audit_sizes(state, only(updates, [0, 1, 2]))
+    with pytest.raises(CannotJudge, match=r"needs 4 trusted clients .* has 3"):
+        audit_sizes(state, only(third, [0, 1, 2]))
+    with pytest.raises(CannotJudge, match="needs 100 weights that most clients change"):
+        audit_sizes({}, updates_from(np.zeros((5, 100))))
+
+
+def test_frozen_layers_are_passed_over():
+    frozen = {str(index): np.ones((64, 128)) for index in range(6)}
+    rounds = federation((600, *SPREAD[1:]), "batch", 10)
+    rounds = [replace(u, base=frozen | u.base, models=[frozen | model for model in u.models]) for u in rounds]
+    assert flagged(audit(rounds)) == {0}
+
+
+def test_a_saved_state_goes_on_alike(tmp_path):
+    rounds, state = federation((600, *SPREAD[1:]), "augment", 10), {}
+    audit(rounds[:5], state)
+    save_state(tmp_path / "state", state)
+    assert audit(rounds[5:], load_state(tmp_path / "state")) == audit(rounds)
