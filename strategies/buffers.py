@@ -1,11 +1,12 @@
 """Arrays that are statistics, not weights. They cast no vote, but are held to their peers' range."""
 
+import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 import numpy as np
 
-from fedwarden.strategies.admission import Admitted, cast
+from fedwarden.strategies.admission import Admitted, cast, is_moderate
 from fedwarden.strategies.updates import Arrays
 
 _KNOWN = (
@@ -22,15 +23,17 @@ _COUNTER_REACH = 100  # Counters follow the number of steps, and honest sizes di
 
 def find_buffers(model: Arrays, patterns: Sequence[str] = ()) -> list[str]:
     keys = list(model)
-    found = {key for key in keys if any(fnmatchcase(key, pattern) for pattern in (*_KNOWN, *patterns))}
+    named = re.compile("|".join(map(translate, (*_KNOWN, *patterns))))
+    found = {key for key in keys if named.match(key) or not is_moderate(model[key])}
     if any(array.dtype.kind == "f" for array in model.values()):
         found.update(key for key in keys if model[key].dtype.kind != "f")
     # An unnamed torch BatchNorm is five arrays: weight, bias, mean, variance and a scalar counter.
     for place in range(4, len(keys)):
-        *vectors, counter = (model[key] for key in keys[place - 4 : place + 1])
-        alike = all(vector.ndim == 1 and vector.shape == vectors[0].shape for vector in vectors)
-        if keys[place].isdigit() and counter.ndim == 0 and counter.dtype.kind == "i" and alike:
-            found.update(keys[place - 2 : place])
+        counter = model[keys[place]]
+        if keys[place].isdigit() and counter.size == 1 and counter.dtype.kind == "i":
+            shapes = {model[key].shape for key in keys[place - 4 : place]}
+            if len(shapes) == 1 and len(shapes.pop()) == 1:
+                found.update(keys[place - 2 : place])
     return [key for key in keys if key in found]
 
 
@@ -40,8 +43,12 @@ def hold_to_peers(replies: Sequence[Admitted], sent: Arrays, buffers: Sequence[s
     for key in buffers:
         if not replies or not sent[key].size:
             continue
-        values = np.stack([reply.arrays[key].reshape(-1) for reply in replies], dtype=np.float64)
-        odd = _odd_rows(values, sent[key].reshape(-1))
+        if not is_moderate(sent[key]):  # A constant such as a mask, with no range to speak of.
+            for reply in replies:
+                reply.arrays[key] = sent[key]
+            continue
+        values = np.array([reply.arrays[key] for reply in replies], np.float64).reshape(len(replies), -1)
+        odd = _odd_rows(values, sent[key].reshape(-1), signed="mean" in key)
         if odd.any():
             usual = values[~odd] if not odd.all() else sent[key].reshape(1, -1)
             for row in np.flatnonzero(odd):
@@ -53,17 +60,23 @@ def hold_to_peers(replies: Sequence[Admitted], sent: Arrays, buffers: Sequence[s
         replies[row].remarks.append(f"buffer {keys[0]!r}{more} clipped to the peers' range")
 
 
-def _odd_rows(values: np.ndarray, sent: np.ndarray) -> np.ndarray:
+def _odd_rows(values: np.ndarray, sent: np.ndarray, signed: bool) -> np.ndarray:
     is_counter = sent.dtype.kind != "f"
     negative = (values < 0).any(1)
-    must_be_positive = (sent >= 0).all() if is_counter else (sent > 0).all()
+    must_be_positive = (sent >= 0).all() if is_counter else not signed and (sent > 0).all()
     odd = negative if must_be_positive and 2 * negative.sum() <= len(values) else np.zeros_like(negative)
     if len(values) < 3:
         return odd
-    centre = np.median(values, 0)
+    centre = _median(values)
     distances = np.linalg.norm(values - centre, axis=1)
     step = float(np.linalg.norm(centre - sent))
     if is_counter:
-        return odd | (distances > _COUNTER_REACH * max(step, float(np.median(distances)), 1))
-    reach = _STATISTIC_REACH * (1 + 3 / np.sqrt(sent.size)) * np.median(distances)
+        return odd | (distances > _COUNTER_REACH * max(step, float(_median(distances)), 1))
+    reach = _STATISTIC_REACH * (1 + 3 / np.sqrt(sent.size)) * _median(distances)
     return odd | (distances > max(reach, step))
+
+
+def _median(values: np.ndarray) -> np.ndarray:
+    """Along the first axis. On a model's hundreds of small buffers `np.median` is mostly overhead."""
+    ordered = np.sort(values, 0)
+    return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2

@@ -4,6 +4,7 @@ SuperLink rebuilds a reply's sender from the body that the node wrote, and one b
 parse raises for the whole batch. Pulling one instruction's reply at a time settles both.
 """
 
+import math
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -11,13 +12,13 @@ from typing import Any
 from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
-from fedwarden.strategies.replies import sent_by
+from fedwarden.strategies.replies import answering
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
 
 
 class GuardedGrid:
-    """Stands in for the Grid that it wraps."""
+    """Stands in for one of Flower's grids. Any other grid keeps its own way of waiting for replies."""
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
@@ -27,24 +28,28 @@ class GuardedGrid:
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         instructions = list(messages)
-        if not type(self._grid).__module__.startswith("flwr."):
+        if not self._grid.send_and_receive.__module__.startswith("flwr."):
             return list(self._grid.send_and_receive(instructions, timeout=timeout))
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        pushed = zip(self._grid.push_messages(instructions), instructions, strict=False)
-        waiting = {id: instruction for id, instruction in pushed if id}
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        # Flower numbers the instructions in place, and does not list the ids of those that it failed to push.
+        pushed = set(self._grid.push_messages(instructions))
+        waiting = {m.metadata.message_id: m for m in instructions if m.metadata.message_id in pushed}
         replies, pause = [], _FIRST_PAUSE
-        while waiting:
-            for id, instruction in list(waiting.items()):
-                try:
-                    pulled = list(self._grid.pull_messages([id]))
-                except Exception as error:
-                    failure = Error(0, f"its reply could not be read ({type(error).__name__})")
-                    pulled = [Message(failure, reply_to=instruction)]
-                if pulled:
-                    replies.append(sent_by(instruction.metadata.dst_node_id, pulled[0], reply_to=id))
-                    del waiting[id]
+        while True:
+            for message_id, instruction in list(waiting.items()):
+                if reply := self._pull(instruction):
+                    replies.append(reply)
+                    del waiting[message_id]
             if not waiting or time.monotonic() >= deadline:
-                break
+                return replies
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
-        return replies
+
+    def _pull(self, instruction: Message) -> Message | None:
+        try:
+            pulled = list(self._grid.pull_messages([instruction.metadata.message_id]))
+            return answering(instruction, pulled[0]) if pulled else None
+        except Exception as error:  # Whatever Flower's parsers raise on the node's bytes.
+            return Message(
+                Error(0, f"its reply could not be read ({type(error).__name__})"), reply_to=instruction
+            )

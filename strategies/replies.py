@@ -1,31 +1,104 @@
-"""Between Flower's messages and plain arrays: who sent a reply, and whether it has its peers' form."""
+"""Between Flower's messages and plain arrays."""
 
-import math
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import cache
 
-from flwr.app import Array, ArrayRecord, Message, Metadata, MetricRecord, RecordDict
+import numpy as np
+from flwr.app import Array, ArrayRecord, Error, Message, Metadata, RecordDict
+from flwr.common import Parameters
 
-from fedwarden.strategies.admission import Refused, check_finite, decode
+from fedwarden.strategies.admission import Refused, check_finite
+from fedwarden.strategies.npy import decode, encode
 from fedwarden.strategies.updates import Arrays
 
-Metrics = dict[str, Any]
-_Form = tuple[tuple[str, ...], tuple[str, ...]]
+_NUMPY = "numpy.ndarray"
+_dtype_name = cache(str)
+
+
+def views(record: ArrayRecord) -> Arrays:
+    """The arrays of a record, read-only and without a copy."""
+    for key, array in record.items():
+        if array.stype != _NUMPY:
+            raise Refused(f"array {key!r:.60} is not serialised by NumPy")
+    return {key: decode(key, array.data) for key, array in record.items()}
+
+
+def to_record(arrays: Arrays) -> ArrayRecord:
+    record = ArrayRecord()
+    for key, array in arrays.items():
+        record[key] = Array(_dtype_name(array.dtype), array.shape, _NUMPY, encode(array))
+    return record
+
+
+def from_parameters(parameters: Parameters) -> Arrays:
+    """`views` for the legacy API. The keys are the places, as in an ArrayRecord made from a list."""
+    return {str(place): decode(str(place), tensor) for place, tensor in enumerate(parameters.tensors)}
+
+
+def to_parameters(arrays: Arrays) -> Parameters:
+    return Parameters([encode(array) for array in arrays.values()], _NUMPY)
+
+
+def lend(arrays: Arrays) -> ArrayRecord:
+    """A record that is not decoded again, for a strategy that is known to only read it and then drop it."""
+    record = ArrayRecord()
+    for key, array in arrays.items():
+        record[key] = _Lent(array)
+    return record
 
 
 def credit(instructions: Sequence[Message], replies: Iterable[Message]) -> dict[int, Message]:
-    """At most one reply for each node, by where its instruction went rather than by the sender it names."""
-    asked = {message.metadata.dst_node_id for message in instructions}
-    by_id = {m.metadata.message_id: m.metadata.dst_node_id for m in instructions if m.metadata.message_id}
+    """At most one reply for each node that was asked, readdressed from its instruction.
+
+    A reply counts for the node that the instruction it answers went to. Only where the Grid leaves
+    instructions or replies without ids does the sender that it names decide.
+    """
+    replies = list(replies)
+    asked = {message.metadata.dst_node_id: message for message in instructions}
+    by_id: dict[str, list[int]] = {}
+    for node, message in asked.items():
+        by_id.setdefault(message.metadata.message_id, []).append(node)
+    numbered = any(by_id) and any(reply.metadata.reply_to_message_id for reply in replies)
     credited: dict[int, Message] = {}
     for reply in replies:
-        named = reply.metadata.src_node_id
-        node = by_id.get(reply.metadata.reply_to_message_id) if by_id else named
-        if node is not None and node in asked:
-            credited.setdefault(node, reply)
+        node = reply.metadata.src_node_id
+        candidates = by_id.get(reply.metadata.reply_to_message_id, []) if numbered else asked
+        if numbered and len(candidates) == 1:
+            (node,) = candidates
+        elif node not in candidates:
+            continue
+        if node not in credited:
+            credited[node] = answering(asked[node], reply)
+        elif not (
+            reply.has_content() and credited[node].has_content() and reply.content == credited[node].content
+        ):
+            # Either may be a forgery, and must not be held against the node.
+            credited[node] = Message(Error(0, "two different replies came in its name"), reply_to=asked[node])
     return credited
+
+
+def answering(instruction: Message, reply: Message) -> Message:
+    """`reply` with none of the metadata that its sender wrote."""
+    if reply.has_error():
+        return Message(reply.error, reply_to=instruction)
+    return Message(reply.content, reply_to=instruction)
+
+
+class _Lent(Array):
+    def __init__(self, array: np.ndarray) -> None:
+        self.__dict__.update(dtype=_dtype_name(array.dtype), shape=array.shape, stype=_NUMPY, _array=array)
+
+    @property
+    def data(self) -> bytes:  # type: ignore[override]
+        return encode(self.numpy())
+
+    def numpy(self) -> np.ndarray:
+        return self.__dict__["_array"]
+
+
+# TEMPORARY, for server/undefended.py
+_Form = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def sent_by(
@@ -72,13 +145,6 @@ def size_record(content: RecordDict, size_key: str) -> str:
     return min(content.metric_records, key=lambda name: (size_key not in content.metric_records[name], name))
 
 
-def views(record: ArrayRecord) -> Arrays:
-    for key, array in record.items():
-        if array.stype != "numpy.ndarray":
-            raise Refused(f"array {key!r:.60} is not serialised by NumPy")
-    return {key: decode(key, array.data) for key, array in record.items()}
-
-
 def read_model(content: RecordDict, model_key: str) -> Arrays:
     """The model in a reply. Any other array record must at least be readable and finite."""
     name = model_record(content, model_key)
@@ -88,57 +154,9 @@ def read_model(content: RecordDict, model_key: str) -> Arrays:
     return views(content.array_records[name])
 
 
-def to_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({key: Array(array) for key, array in arrays.items()})
-
-
-def align_metrics(metrics: Mapping[int, Metrics], size_key: str) -> dict[int, str]:
-    """Give all the metrics that most have, in place, since Flower stops on any difference.
-
-    A missing or unusable value becomes the others' median. Returns what was mended, by node.
-    """
-    shapes = {
-        node: {(k, _length(v)) for k, v in own.items() if k != size_key} for node, own in metrics.items()
-    }
-    counts = Counter(shape for own in shapes.values() for shape in own if shape[1] != -1)
-    usual = {shape for shape, count in counts.items() if 2 * count > len(metrics)}
-    mended = {node: sorted({key for key, _ in own ^ usual}) for node, own in shapes.items() if own != usual}
-    for node, keys in mended.items():
-        for key in keys:
-            metrics[node].pop(key, None)
-    for key, length in usual:
-        if lacking := [node for node in mended if key not in metrics[node]]:
-            known = [own[key] for own in metrics.values() if key in own]
-            columns = [known] if length is None else zip(*known, strict=True)
-            middle = [float(statistics.median(column)) for column in columns]
-            for node in lacking:
-                metrics[node][key] = middle[0] if length is None else middle
-    return {
-        node: f"its metrics {keys!s:.80} differ from its peers' and were ignored"
-        for node, keys in mended.items()
-    }
-
-
-def with_metrics(content: RecordDict, name: str, metrics: Metrics) -> RecordDict:
-    """A copy of `content` that the wrapped strategy may take apart, as Flower's median does."""
-    copy = RecordDict(dict(content.items()))
-    for key, record in content.array_records.items():
-        copy[key] = ArrayRecord(dict(record.items()))
-    copy[name] = MetricRecord(metrics)
-    return copy
-
-
 def _form(content: RecordDict) -> _Form:
     return tuple(sorted(content.array_records)), tuple(sorted(content.metric_records))
 
 
 def _describe(form: _Form) -> str:
     return f"array records {list(form[0])!s:.80} and metric records {list(form[1])!s:.80}"
-
-
-def _length(value: Any) -> int | None:
-    """None for a number, the length of a list, and −1 for anything that is not finite."""
-    numbers = value if isinstance(value, list) else [value]
-    if not all(isinstance(n, int | float) and abs(n) < 1e300 and math.isfinite(n) for n in numbers):
-        return -1
-    return len(value) if isinstance(value, list) else None

@@ -1,189 +1,152 @@
 """The Flower strategy."""
 
-from collections.abc import Callable, Iterable, Sequence
-from logging import INFO, WARNING, getLogger
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
+from logging import INFO, getLogger
 from typing import Any, cast
 
-import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedwarden.errors import FedwardenError
-from fedwarden.records import RoundRecord, Verdict
-from fedwarden.state_file import State
-from fedwarden.strategies import admission, inner_state
-from fedwarden.strategies import replies as flower
-from fedwarden.strategies.admission import Refused
-from fedwarden.strategies.evidence import Detector
+from fedwarden.strategies.guard import Guard
 from fedwarden.strategies.guarded_grid import GuardedGrid
-from fedwarden.strategies.referee import Referee, Ruling
+from fedwarden.strategies.legacy import LegacyWarden
+from fedwarden.strategies.mailroom import Mailroom
+from fedwarden.strategies.replies import to_record, views
+from fedwarden.strategies.reported_metrics import Metrics
+from fedwarden.strategies.screening import Reply
 from fedwarden.strategies.updates import Arrays
-from fedwarden.strategies.weighing import cap_sizes
-from fedwarden.warden_settings import WardenSettings
-
-_log = getLogger("flwr").log
 
 
-class Warden(Strategy):
-    """Wraps a Flower strategy, and keeps poisoners and overstated sizes away from it."""
+class Warden(Guard, Strategy):
+    """Wrap a Flower strategy, and keep poisoned updates and overstated sizes away from it.
 
-    def __init__(
-        self,
-        inner: Strategy,
-        settings: WardenSettings | None = None,
-        *,
-        seed: int | None = None,
-        detectors: Sequence[Detector] = (),
-        accuracy: Callable[[ArrayRecord], float] | None = None,
-        on_round: Callable[[RoundRecord], None] | None = None,
-        out: Path | None = None,
-    ) -> None:
-        self.inner = inner
-        on_arrays = (lambda arrays: accuracy(flower.to_record(arrays))) if accuracy else None
-        self.referee = Referee(settings, seed=seed, detectors=detectors, accuracy=on_arrays)
-        self.last_round = RoundRecord(round=0)
-        self._on_round = on_round
-        self._model_key = inner_state.option(inner, "arrayrecord_key", "arrays")
-        self._size_key = inner_state.option(inner, "weighted_by_key", "num-examples")
-        self._sent: ArrayRecord | None = None
-        self._training: list[Message] = []
-        self._evaluating: list[Message] = []
+    With nobody flagged, capped or clipped, the model is the wrapped strategy's own.
 
-    def verdicts(self) -> list[Verdict]:
-        return self.referee.verdicts()
+    Parameters
+    ----------
+    inner : Strategy
+        From `flwr.serverapp.strategy`, or from `flwr.server.strategy`, in which case the result is a
+        strategy of that API. It still samples the clients and aggregates.
+    settings : WardenSettings (default: None)
+        The defaults need no threshold, attacker count or data on the server.
+    seed : int (default: None)
+        The secret behind Warden's random choices. None draws one.
+    detectors : Sequence[Detector] (default: ())
+        Tests of your own. Their evidence votes like that of the built-in ones.
+    accuracy : Callable[[ArrayRecord], float] (default: None)
+        A model's accuracy on the server's own data, for the detectors that use it.
+    on_round : Callable[[RoundRecord], None] (default: None)
+        Called after each round's aggregation, with its scores and events.
+    out : Path | str (default: None)
+        A new folder for the run's records and its report. Without it no file is written.
 
-    def exclude(self, node_id: int, reason: str) -> None:
-        self.referee.exclude(node_id, reason)
+    Examples
+    --------
+    >>> strategy = Warden(FedAvg())
+    >>> result = strategy.start(grid=grid, initial_arrays=arrays, num_rounds=40)
+    >>> [verdict.name for verdict in strategy.verdicts() if verdict.excluded]
+    """
 
-    def readmit(self, node_id: int, reason: str) -> None:
-        self.referee.readmit(node_id, reason)
+    _SAME_METRIC_KEYS = True
+    _training: Mailroom | None = None
+    _evaluating: Mailroom | None = None
 
-    def state_dict(self) -> State:
-        return {"referee": self.referee.state_dict(), "inner": inner_state.capture(self.inner)}
-
-    def load_state_dict(self, state: State) -> None:
-        self.referee.load_state_dict(state["referee"])
-        inner_state.restore(self.inner, state["inner"])
+    def __new__(cls, inner: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if cls is Warden and hasattr(inner, "aggregate_fit"):
+            return LegacyWarden(inner, *args, **kwargs)
+        return super().__new__(cls)
 
     def summary(self) -> None:
-        _log(INFO, "\t├──> Warden: %s", self.referee.settings)
+        """Log Warden's settings and the wrapped strategy's."""
+        getLogger("flwr").log(INFO, "\t├──> Warden: %s", self.referee.settings)
         self.inner.summary()
 
-    def start(self, grid: Grid, *args: Any, **kwargs: Any) -> Result:
-        return super().start(cast(Grid, GuardedGrid(grid)), *args, **kwargs)
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        """Run Flower's loop for `num_rounds` more rounds, on a grid where no node can answer as another."""
+
+        def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord | None:
+            metrics = evaluate_fn(server_round, arrays) if evaluate_fn else None
+            self._record_metrics(metrics)
+            return metrics
+
+        if getattr(type(self.inner), "start", Strategy.start) is not Strategy.start:
+            self._say_once(f"{type(self.inner).__name__}.start is not called: Warden runs Flower's own loop.")
+        self._begin_loop()
+        self._in_start, finished = True, False
+        try:
+            configs = train_config, evaluate_config, evaluate_fn and evaluate
+            result = super().start(
+                cast(Grid, GuardedGrid(grid)), initial_arrays, num_rounds, timeout, *configs
+            )
+            finished = True
+        finally:
+            self._in_start = False
+            if self._journal:
+                self._journal.close(finished)
+        return result
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        self._sent = ArrayRecord(dict(arrays.items()))
-        self._training = list(self.inner.configure_train(server_round, arrays, config, grid))
-        asked = {message.metadata.dst_node_id for message in self._training}
-        for node in grid.get_nodes():
-            if node.name and node.node_id in asked:
+        """Ask the clients that the wrapped strategy samples. The excluded still train, and are scored."""
+        number = self._open_round(server_round, lambda: views(arrays))
+        instructions = list(self.inner.configure_train(number, arrays, config, grid))
+        self._training = Mailroom(self.inner, instructions, arrays)
+        for node in grid.get_nodes() if hasattr(grid, "get_nodes") else ():
+            if node.name and node.node_id in self._training.asked:
                 self.referee.name(node.node_id, node.name)
-        return self._training
+        return instructions
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        if self._sent is None:
-            raise FedwardenError("Warden must see the model that was sent: call configure_train first")
-        sent = flower.views(self._sent)
-        credited = flower.credit(self._training, replies)
-        contents, refused = flower.well_formed(credited, self._model_key)
-        models, metrics = {}, {}
-        for node, content in contents.items():
-            try:
-                models[node] = flower.read_model(content, self._model_key)
-                metrics[node] = dict(content.metric_records[flower.size_record(content, self._size_key)])
-            except Refused as why:
-                refused[node] = str(why)
-        before = inner_state.capture(self.inner)
-        ruling = self.referee.judge(
-            server_round,
-            sent,
-            {node: (model, metrics[node].get(self._size_key)) for node, model in models.items()},
-            refused=refused,
-            remarks=flower.align_metrics(metrics, self._size_key),
-            absent=sorted({message.metadata.dst_node_id for message in self._training} - credited.keys()),
-            carried=before,
-        )
-        arrays, aggregated = None, None
-        if ruling.repair:
-            inner_state.restore(self.inner, ruling.repair.carried)
-            arrays = flower.to_record(ruling.repair.model)
-        elif ruling.models:
-            cleared = [
-                flower.sent_by(
-                    node,
-                    credited[node],
-                    self._cleared(contents[node], models[node], metrics[node], ruling, node),
-                )
-                for node in credited
-                if node in ruling.models
-            ]
-            arrays, aggregated = self.inner.aggregate_train(server_round, cleared)
-            try:
-                arrays = None if arrays is None else _in_form_of(arrays, sent)
-            except Refused as why:
-                inner_state.restore(self.inner, before)
-                ruling.record.notes.append(f"The wrapped strategy's result was dropped: {why}.")
-                arrays = None
-        self.last_round = ruling.record
-        for event in ruling.record.events:
-            _log(WARNING, "Warden: %s %s", event.kind, event.text)
-        if self._on_round:
-            self._on_round(ruling.record)
-        return ArrayRecord(dict(self._sent.items())) if arrays is None else arrays, aggregated
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        """Judge the replies, and let the wrapped strategy aggregate those that pass.
+
+        Returns
+        -------
+        tuple[ArrayRecord, MetricRecord]
+            The model to go on with, which is the old one when no reply is usable and an earlier one
+            after a repair, and the wrapped strategy's metrics with Warden's under `warden/`.
+        """
+        mailroom = self._training or Mailroom(self.inner, [])
+
+        def aggregate(cleared: Mapping[int, Reply]) -> tuple[Arrays | None, Metrics]:
+            arrays, metrics = self.inner.aggregate_train(server_round + self._offset, mailroom.pack(cleared))
+            return views(arrays) if arrays else None, dict(metrics or {})
+
+        model, metrics = self._train(server_round, mailroom.unpack(replies), aggregate)
+        return to_record(model), MetricRecord(metrics)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        asked = self.inner.configure_evaluate(server_round, arrays, config, grid)
-        self._evaluating = [m for m in asked if not self.referee.is_excluded(m.metadata.dst_node_id)]
-        return self._evaluating
+        """Ask the clients that the wrapped strategy samples, less the excluded."""
+        self._privacy.relax()
+        sampled = self.inner.configure_evaluate(server_round + self._offset, arrays, config, grid)
+        instructions = [one for one in sampled if not self.referee.is_excluded(one.metadata.dst_node_id)]
+        self._evaluating = Mailroom(self.inner, instructions)
+        return instructions
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        credited = flower.credit(self._evaluating, replies)
-        contents, _ = flower.well_formed(credited, None)
-        metrics, sizes = {}, {}
-        for node, content in contents.items():
-            own = dict(content.metric_records[flower.size_record(content, self._size_key)])
-            try:
-                sizes[node], metrics[node] = admission.whole_size(own.get(self._size_key)), own
-            except Refused as why:
-                _log(WARNING, "Warden: evaluation of node %d refused: %s", node, why)
-        flower.align_metrics(metrics, self._size_key)
-        cleared = []
-        for node, size in zip(sizes, cap_sizes(list(sizes.values())), strict=True):
-            name = flower.size_record(contents[node], self._size_key)
-            content = flower.with_metrics(contents[node], name, metrics[node] | {self._size_key: size})
-            cleared.append(flower.sent_by(node, credited[node], content))
-        return self.inner.aggregate_evaluate(server_round, cleared) if cleared else None
-
-    def _cleared(
-        self, content: RecordDict, received: Arrays, metrics: flower.Metrics, ruling: Ruling, node: int
-    ) -> RecordDict:
-        name = flower.size_record(content, self._size_key)
-        cleared = flower.with_metrics(content, name, metrics | {self._size_key: ruling.sizes[node]})
-        name = flower.model_record(content, self._model_key)
-        encoded = content.array_records[name]
-        cleared[name] = ArrayRecord(
-            {
-                key: encoded[key] if array is received[key] else Array(array)
-                for key, array in ruling.models[node].items()
-            }
+        """The wrapped strategy's metrics, with sizes audited and capped and far-out figures ignored."""
+        if (mailroom := self._evaluating) is None:
+            raise FedwardenError("Warden must see who is asked to evaluate: call configure_evaluate first")
+        metrics = self._evaluate(
+            mailroom.unpack(replies),
+            lambda cleared: self.inner.aggregate_evaluate(
+                server_round + self._offset, mailroom.pack(cleared)
+            ),
         )
-        return cleared
-
-
-def _in_form_of(result: ArrayRecord, sent: Arrays) -> ArrayRecord:
-    """The result with the model's own dtypes: FedAvg turns counters into float64."""
-    kept = {}
-    for key, array in flower.views(result).items():
-        admission.check_finite(key, array)
-        same = key not in sent or array.dtype == sent[key].dtype
-        kept[key] = result[key] if same else Array(np.asarray(admission.cast(array, sent[key].dtype)))
-    return ArrayRecord(kept)
+        self._record_metrics(metrics)
+        return metrics
