@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fedwarden.errors import FedwardenError as FedwardenError
     from fedwarden.records import RoundRecord as RoundRecord
     from fedwarden.records import Verdict as Verdict
+    from fedwarden.strategies.evidence import CannotJudge as CannotJudge
     from fedwarden.strategies.evidence import Evidence as Evidence
     from fedwarden.strategies.referee import Referee as Referee
     from fedwarden.strategies.updates import Updates as Updates
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 # Resolved on first use, so that `fedwarden --help` pays for neither Flower nor numba.
 _HOMES = {
+    "CannotJudge": "strategies.evidence",
     "Evidence": "strategies.evidence",
     "FedwardenError": "errors",
     "Referee": "strategies.referee",
@@ -25,6 +27,10 @@ _HOMES = {
     "WardenSettings": "warden_settings",
 }
 __all__ = list(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

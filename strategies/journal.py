@@ -34,7 +34,7 @@ def log_round(record: RoundRecord, earlier_notes: Sequence[str]) -> None:
     )
     names = {client.node_id: client.name for client in record.clients}
     for client in record.clients:
-        if client.reason or client.status == "held":
+        if client.status == "held" or (client.reason and client.status != "excluded"):
             say(WARNING, f"{client.name} {client.status}: {client.reason or 'suspect in this round'}")
     for event in record.events:
         who = "" if event.node_id is None else names.get(event.node_id, f"node {event.node_id}") + " "
