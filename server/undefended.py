@@ -10,16 +10,10 @@ from fedwarden.instruction import ARRAYS, METRICS, SIZE
 from fedwarden.records import ClientRound, RoundRecord, Verdict
 from fedwarden.state_file import State
 from fedwarden.strategies import inner_state
-from fedwarden.strategies.admission import Admitted, Refused, admit, cast
-from fedwarden.strategies.replies import (
-    credit,
-    read_model,
-    sent_by,
-    size_record,
-    to_record,
-    views,
-    well_formed,
-)
+from fedwarden.strategies.admission import admit, cast
+from fedwarden.strategies.mailroom import Mailroom
+from fedwarden.strategies.replies import to_record, views
+from fedwarden.strategies.screening import Post, Reply, admissible
 
 
 class Undefended:
@@ -36,21 +30,17 @@ class Undefended:
     ) -> list[Message]:
         self._sent = views(arrays)
         self._names = {node.node_id: node.name for node in grid.get_nodes()}
-        self._instructions = list(self._inner.configure_train(server_round, arrays, config, grid))
-        return self._instructions
+        instructions = list(self._inner.configure_train(server_round, arrays, config, grid))
+        self._mailroom = Mailroom(self._inner, instructions, arrays)
+        return instructions
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, None]:
-        credited = credit(self._instructions, replies)
-        contents, refused = well_formed(credited, ARRAYS)
-        usable: dict[int, Admitted] = {}
-        for node, content in contents.items():
-            try:
-                size = content.metric_records[size_record(content, SIZE)].get(SIZE)
-                usable[node] = admit(read_model(content, ARRAYS), size, self._sent)
-            except Refused as problem:
-                refused[node] = str(problem)
-        self._record(server_round, usable, refused)
-        believed = [sent_by(node, credited[node], _content(reply)) for node, reply in usable.items()]
+        post = admissible(self._mailroom.unpack(replies), self._sent)
+        self._record(server_round, post)
+        asked = self._mailroom.asked
+        believed = [
+            Message(self._content(reply), reply_to=asked[node]) for node, reply in post.replies.items()
+        ]
         arrays, _ = self._inner.aggregate_train(server_round, believed)
         model = self._sent if arrays is None else views(arrays)
         return to_record({key: cast(model[key], sent.dtype) for key, sent in self._sent.items()}), None
@@ -70,21 +60,24 @@ class Undefended:
         self._seen = {verdict["node_id"]: Verdict(**verdict) for verdict in state["seen"]}
         self._claimed = state["claimed"]
 
-    def _record(self, number: int, usable: dict[int, Admitted], refused: dict[int, str]) -> None:
-        total = sum(reply.size for reply in usable.values())
+    def _content(self, reply: Reply) -> RecordDict:
+        model = to_record(admit(reply.model, reply.size, self._sent).arrays)
+        return RecordDict({ARRAYS: model, METRICS: MetricRecord({SIZE: reply.size})})
+
+    def _record(self, number: int, post: Post) -> None:
+        total = sum(reply.size for reply in post.replies.values())
         self.last_round = RoundRecord(round=number)
-        for node in sorted(message.metadata.dst_node_id for message in self._instructions):
+        for node in sorted(self._mailroom.asked):
             verdict = self._seen.setdefault(node, Verdict(node_id=node, name=self._names[node]))
-            entry = ClientRound(node_id=node, name=verdict.name, status="absent")
-            if node in refused:
-                entry.status, entry.reason = "refused", refused[node]
-            elif node in usable:
+            entry = ClientRound(
+                node_id=node, name=verdict.name, status="absent", reason=post.absent.get(node, "")
+            )
+            if node in post.refused:
+                entry.status, entry.reason = "refused", post.refused[node]
+            elif node in post.replies:
+                size = post.replies[node].size
                 entry.status = "used"
-                entry.reported_size = verdict.reported_size = usable[node].size
-                entry.weight = verdict.weight = usable[node].size / total
-                self._claimed[str(node)] = self._claimed.get(str(node), 0) + usable[node].size
+                entry.reported_size = verdict.reported_size = size
+                entry.weight = verdict.weight = size / total
+                self._claimed[str(node)] = self._claimed.get(str(node), 0) + size
             self.last_round.clients.append(entry)
-
-
-def _content(reply: Admitted) -> RecordDict:
-    return RecordDict({ARRAYS: to_record(reply.arrays), METRICS: MetricRecord({SIZE: reply.size})})
