@@ -10,6 +10,7 @@ from fedwarden.strategies.size_audit.signatures import SHORT, SIGNATURES, expect
 
 _DIRECTIONS = np.array([signature.direction for signature in SIGNATURES])
 LENGTHS = list(SHORT.weights)
+TOWERING = np.log(3)
 _FLATTEST_GROWTH = 0.25
 _ORDINARY = 3.0
 _WILD = 5.0
@@ -46,7 +47,7 @@ def compare(sizes: np.ndarray, marks: np.ndarray, eligible: np.ndarray) -> Compa
             (squares.sum(axis=0) - squares + _PRIOR_CLIENTS)
             / (fitted.sum() - fitted + _PRIOR_CLIENTS)[:, None]
         )
-        scores[:, 0] = np.maximum(scores[:, 0], _shortfall_beyond(sizes, marks, curves))
+        scores[:, :3] = np.maximum(scores[:, :3], _beyond_the_peers(sizes, marks, curves))
         strangeness = _strangeness(z, scores)
     scores[:, 1:] -= _raggedness(z)[:, None]
     return Comparison(curves, fitted, marks - expected, scores)
@@ -77,8 +78,19 @@ def _first_guess(
     return residuals[best, :, columns].T / scatter
 
 
-def _shortfall_beyond(sizes: np.ndarray, marks: np.ndarray, curves: Curves) -> np.ndarray:
-    """For a report above all others: how far its length falls short of even the flattest growth."""
+def _beyond_the_peers(sizes: np.ndarray, marks: np.ndarray, curves: Curves) -> np.ndarray:
+    """The short, noisy and repetitive scores above all other reports, where bounds are surer than curves.
+
+    The length must show at least the flattest growth. A towering report must also agree about as well as the
+    smaller clients do, and repeat little more.
+    """
+    beyond = (sizes - curves.highest)[:, None]
     at_edge, deviation = curves.at(np.minimum(sizes, curves.highest))
-    least = at_edge + _FLATTEST_GROWTH * (sizes - curves.highest).clip(0)[:, None]
-    return np.where(sizes > curves.highest, ((least - marks) / deviation)[:, LENGTHS].mean(axis=1), -np.inf)
+    short = ((at_edge + _FLATTEST_GROWTH * beyond - marks) / deviation)[:, LENGTHS].mean(
+        axis=1, keepdims=True
+    )
+    # An honest giant needs slack: the model has already moved its way.
+    shape = [Mark.AGREEMENT, Mark.REPETITION]
+    slack = np.maximum(deviation, 0.15 * at_edge)[:, shape].clip([0.035, 0.09])
+    apart = (marks - at_edge)[:, shape] * [-1, 1] / slack
+    return np.hstack([np.where(beyond > 0, short, -np.inf), np.where(beyond > TOWERING, apart, -np.inf)])

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.strategies.size_audit.comparison import LENGTHS, Comparison, compare
+from fedwarden.strategies.size_audit.comparison import LENGTHS, TOWERING, Comparison, compare
 from fedwarden.strategies.size_audit.marks import Mark
 from fedwarden.strategies.size_audit.signatures import REPETITIVE, SHORT, SIGNATURES, log_factor
 
-_CLEAR = 4.0
+_CLEAR = 4.5
 _OVERWHELMING = 6.0
 _LARGE_FACTOR = np.log(3)
 _SMALL_FACTOR = np.log(1.5)
 _SMALL_FEDERATION = 8
 _FLAGGED_LENIENCY = 0.75
 _FOREIGN_REPETITION = 1.0
-_HALFWAY = 0.17
-"""Between the slope of log length under fixed steps, about 0, and the least under whole epochs."""
+_EPOCH_GROWTH = 0.4
+"""The slope of log length against log size under whole epochs. Under fixed steps it is about 0."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def judge(
     # The largest report is left out, or one liar among equals would make all steps look equal.
     modest = found.fitted & (np.arange(len(sizes)) != np.where(found.fitted, sizes, -1).argmax())
     growth, error = _growth(sizes[modest], marks[modest][:, LENGTHS].mean(axis=1))
-    fixed_steps = steps_known_fixed or (growth < _HALFWAY and growth + 2 * error < 2 * _HALFWAY)
-    whole_epochs = growth >= _HALFWAY and growth > 2.5 * error
+    log_odds = _EPOCH_GROWTH * (growth - _EPOCH_GROWTH / 2) / (error**2 + 0.1**2)
+    fixed_steps, whole_epochs = steps_known_fixed or log_odds < -2, log_odds > 2
 
     if fixed_steps:
         fading, error = _growth(sizes[modest], marks[modest, Mark.REPETITION])
@@ -70,12 +70,14 @@ def judge(
     lenient = np.where(flagged, _FLAGGED_LENIENCY, 1)
     overstated = (best > _CLEAR * lenient) & (factors > _LARGE_FACTOR * lenient)
     if not (small or fixed_steps):
-        overwhelming = np.where(short, _CLEAR + 1, _OVERWHELMING)
+        overwhelming = np.where(short, _CLEAR + 0.5, _OVERWHELMING)
         overstated |= (best > overwhelming * lenient) & (factors > _SMALL_FACTOR * lenient)
     above_typical = sizes - np.median(sizes[eligible])
     if small:  # Four peers cannot show how odd an honest hospital may be, so the report must stand out too.
-        towering = sizes > found.curves.highest + _LARGE_FACTOR
-        overstated &= foreign | towering | (short & (above_typical > -_SMALL_FACTOR))
+        towering = sizes > found.curves.highest + TOWERING
+        overstated &= (
+            foreign | towering | (short & (best > _OVERWHELMING * lenient) & (above_typical > -_SMALL_FACTOR))
+        )
     # With an ordinary report, a foreign update is a matter for the poison tests alone.
     overstated &= ~foreign | (above_typical > _SMALL_FACTOR)
     if not (fixed_steps or whole_epochs):

@@ -155,6 +155,17 @@ def test_a_long_update_from_a_false_model_confirms_no_size(clients):
     assert not flagged(audit(rounds))
 
 
+@pytest.mark.parametrize(("along", "expected"), [(1, set()), (0, {0})])
+def test_a_giant_of_the_right_length_must_also_agree_with_its_peers(along, expected):
+    rng, sizes = np.random.default_rng(0), np.array([5000, 500, 400, 600, 500])
+    own, rounds = rng.normal(size=(5, 3072)), []
+    for number in (1, 2, 3):
+        rows = own + rng.normal(size=own.shape) + np.outer([along, 1, 1, 1, 1], rng.normal(size=3072))
+        rows *= (np.sqrt(sizes) / np.linalg.norm(rows, axis=1))[:, None]
+        rounds.append(updates_from(rows, round=number, sizes=sizes, shape=(32, 96)))
+    assert flagged(audit(rounds)) == expected
+
+
 @pytest.mark.parametrize("scale", [0, 1e-25, -30, 1e30])
 def test_wild_clients_bend_nobody_else_s_finding(scale):
     rounds = federation((600, *SPREAD[1:]), "simple", 10)
