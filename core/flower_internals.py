@@ -3,16 +3,26 @@
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from importlib.metadata import version
 
-from flwr.app import DEFAULT_TTL, Message, Metadata, RecordDict
-from flwr.common.constant import ErrorCode as ErrorCode
-from flwr.common.serde import recorddict_from_proto as recorddict_from_proto
-from flwr.common.serde import recorddict_to_proto as recorddict_to_proto
-from flwr.proto.node_pb2 import NodeInfo
-from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict  # noqa: F401
-from flwr.serverapp import Grid
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
+from fedwarden.errors import FedwardenError
+
+try:
+    from flwr.app import DEFAULT_TTL, Message, Metadata, RecordDict
+    from flwr.common.constant import ErrorCode as ErrorCode
+    from flwr.common.serde import recorddict_from_proto as recorddict_from_proto
+    from flwr.common.serde import recorddict_to_proto as recorddict_to_proto
+    from flwr.proto.node_pb2 import NodeInfo
+    from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict  # noqa: F401
+    from flwr.serverapp import Grid
+    from flwr.supercore.run import Run
+    from flwr.supercore.task_identity import TaskIdentity
+except ImportError as error:
+    # Warden itself works with older releases, so one of those may be installed.
+    raise FedwardenError(
+        f"fedwarden's own server, client and demo need a newer Flower than {version('flwr')}: "
+        "run `pip install --upgrade 'flwr>=1.42,<1.43'`"
+    ) from error
 
 SERVER_NODE_ID = 1
 
