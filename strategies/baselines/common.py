@@ -12,7 +12,7 @@ def narrowed(updates: Updates, width: int) -> np.ndarray:
     sketches = updates.sketches
     if sketches.shape[1] <= width:
         return sketches.astype(np.float32)
-    signs = np.random.default_rng(updates.seed).choice(np.float32([-1, 1]), sketches.shape[1])
+    signs = np.random.default_rng(updates.seed).choice(np.array([-1, 1], np.float32), sketches.shape[1])
     folded = np.zeros((len(sketches), width), np.float32)
     for start in range(0, sketches.shape[1], width):
         block = sketches[:, start : start + width]

@@ -6,10 +6,10 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.evidence import CannotJudge
-from fedwarden.strategies.size_audit.judgement import Judgement, judge
+from fedwarden.strategies.size_audit.judgement import Judgement, Profiles, judge
 from fedwarden.strategies.size_audit.marks import Mark, measure
 from fedwarden.strategies.size_audit.signatures import SIGNATURES, expectations
-from fedwarden.strategies.size_audit.slices import FEWEST_WEIGHTS, choose_blocks
+from fedwarden.strategies.size_audit.slices import FEWEST_WEIGHTS, choose_blocks, cut, is_patterned
 from fedwarden.strategies.updates import Updates
 
 FEWEST_CLIENTS = 4
@@ -39,6 +39,7 @@ def audit_sizes(
     """
     if not state.get("blocks"):
         state["blocks"] = choose_blocks(updates)
+        state["patterned"] = any(is_patterned(cut(updates, block)) for block in state["blocks"])
     if not state["blocks"]:
         raise CannotJudge(f"The size audit needs {FEWEST_WEIGHTS} weights that most clients change.")
     files = state.setdefault("clients", {})
@@ -109,14 +110,9 @@ def _judge(state: State, compared: list[State], fixed_steps: bool) -> Judgement:
             f"and has {trusted.sum()}."
         )
     noise = 1 + 2 / (rounds - 1).clip(max=_MEMORY)
-    judgement = judge(
-        sizes,
-        marks + state["level"],
-        trusted,
-        flagged,
-        np.sqrt(np.median(noise) / noise).clip(max=1),
-        fixed_steps,
-    )
+    certainty = np.sqrt(np.median(noise) / noise).clip(max=1)
+    profiles = Profiles(sizes, marks + state["level"], trusted, flagged, certainty)
+    judgement = judge(profiles, fixed_steps=fixed_steps, patterned=state["patterned"])
     state["line"] = np.stack(
         [np.median((marks - np.outer(sizes, judgement.slopes))[trusted], axis=0), judgement.slopes]
     )

@@ -15,6 +15,7 @@ _SMALL_FACTOR = np.log(1.5)
 _SMALL_FEDERATION = 8
 _FLAGGED_LENIENCY = 0.75
 _FOREIGN_REPETITION = 1.0
+_DECISIVE_LOG_ODDS = 2
 _EPOCH_GROWTH = 0.4
 """The slope of log length against log size under whole epochs. Under fixed steps it is about 0."""
 
@@ -33,31 +34,38 @@ class Judgement:
     """The updates do not go with the sizes at all."""
 
 
-def judge(
-    sizes: np.ndarray,
-    marks: np.ndarray,
-    eligible: np.ndarray,
-    flagged: np.ndarray,
-    certainty: np.ndarray,
-    steps_known_fixed: bool,
-) -> Judgement:
-    """`sizes` are logs. `flagged` is the last verdict; `certainty` is under 1 for the seldom seen."""
-    unflagged = eligible & ~flagged
-    found = compare(sizes, marks, unflagged if unflagged.sum() > max(2, eligible.sum() / 2) else eligible)
-    scores = found.scores * certainty[:, None]
-    small = eligible.sum() < _SMALL_FEDERATION
+@dataclass(frozen=True)
+class Profiles:
+    """What is known of the compared clients, one row each."""
+
+    sizes: np.ndarray
+    """Mean log reported sizes."""
+    marks: np.ndarray
+    trusted: np.ndarray
+    flagged: np.ndarray
+    """The last verdicts."""
+    certainty: np.ndarray
+    """Under 1 for those seen less often than most."""
+
+
+def judge(clients: Profiles, *, fixed_steps: bool, patterned: bool) -> Judgement:
+    """`patterned` says that the updates have the structure of a layer's gradients, and are not mere noise."""
+    sizes, marks, trusted = clients.sizes, clients.marks, clients.trusted
+    unflagged = trusted & ~clients.flagged
+    found = compare(sizes, marks, unflagged if unflagged.sum() > max(2, trusted.sum() / 2) else trusted)
+    scores = found.scores * clients.certainty[:, None]
     # An update that is nearly the same in every round comes from a fixed model, not from training.
     foreign = found.excess[:, Mark.REPETITION] > _FOREIGN_REPETITION
 
     # The largest report is left out, or one liar among equals would make all steps look equal.
     modest = found.fitted & (np.arange(len(sizes)) != np.where(found.fitted, sizes, -1).argmax())
     growth, error = _growth(sizes[modest], marks[modest][:, LENGTHS].mean(axis=1))
-    log_odds = _EPOCH_GROWTH * (growth - _EPOCH_GROWTH / 2) / (error**2 + 0.1**2)
-    fixed_steps, whole_epochs = steps_known_fixed or log_odds < -2, log_odds > 2
+    odds_of_epochs = _EPOCH_GROWTH * (growth - _EPOCH_GROWTH / 2) / (error**2 + 0.1**2)
+    fixed_steps = fixed_steps or odds_of_epochs < -_DECISIVE_LOG_ODDS
 
     if fixed_steps:
         fading, error = _growth(sizes[modest], marks[modest, Mark.REPETITION])
-        blind = small or fading + 4 * error > 0
+        blind = bool(trusted.sum() < _SMALL_FEDERATION or fading + 4 * error > 0)
         signatures = np.full(len(sizes), SIGNATURES.index(REPETITIVE))
         factors = found.excess[:, Mark.LASTING] / (-found.curves.slopes[:, Mark.LASTING]).clip(0.3)
         factors *= foreign | (not blind)
@@ -65,24 +73,36 @@ def judge(
         blind, signatures = False, scores.argmax(axis=1)
         factors = _log_factors(sizes, marks, found, scores)
     best = scores[np.arange(len(sizes)), signatures]
-    short = signatures == SIGNATURES.index(SHORT)
 
-    lenient = np.where(flagged, _FLAGGED_LENIENCY, 1)
-    overstated = (best > _CLEAR * lenient) & (factors > _LARGE_FACTOR * lenient)
-    if not (small or fixed_steps):
-        overwhelming = np.where(short, _CLEAR + 0.5, _OVERWHELMING)
-        overstated |= (best > overwhelming * lenient) & (factors > _SMALL_FACTOR * lenient)
-    above_typical = sizes - np.median(sizes[eligible])
-    if small:  # Four peers cannot show how odd an honest hospital may be, so the report must stand out too.
-        towering = sizes > found.curves.highest + TOWERING
-        overstated &= (
-            foreign | towering | (short & (best > _OVERWHELMING * lenient) & (above_typical > -_SMALL_FACTOR))
-        )
+    short = signatures == SIGNATURES.index(SHORT)
+    overstated = _beyond_doubt(clients, found, best, factors, short, foreign, fixed_steps)
+    if not fixed_steps and odds_of_epochs <= _DECISIVE_LOG_ODDS:
+        overstated &= clients.flagged | ~_explained_by_fixed_steps(sizes, marks, found)
+        overstated &= foreign | patterned
+    return Judgement(best, signatures, factors, overstated, found.curves.slopes.mean(axis=0), blind)
+
+
+def _beyond_doubt(
+    clients: Profiles,
+    found: Comparison,
+    scores: np.ndarray,
+    factors: np.ndarray,
+    short: np.ndarray,
+    foreign: np.ndarray,
+    fixed_steps: bool,
+) -> np.ndarray:
+    lenient = np.where(clients.flagged, _FLAGGED_LENIENCY, 1)
+    scores, factors = scores / lenient, factors / lenient
+    above_typical = clients.sizes - np.median(clients.sizes[clients.trusted])
+    sure = (scores > _CLEAR) & (factors > _LARGE_FACTOR)
+    if clients.trusted.sum() < _SMALL_FEDERATION:
+        # Four peers cannot show how odd an honest hospital may be, so the report must stand out too.
+        towering = clients.sizes > found.curves.highest + TOWERING
+        sure &= foreign | towering | (short & (scores > _OVERWHELMING) & (above_typical > -_SMALL_FACTOR))
+    elif not fixed_steps:
+        sure |= (scores > np.where(short, _CLEAR + 0.5, _OVERWHELMING)) & (factors > _SMALL_FACTOR)
     # With an ordinary report, a foreign update is a matter for the poison tests alone.
-    overstated &= ~foreign | (above_typical > _SMALL_FACTOR)
-    if not (fixed_steps or whole_epochs):
-        overstated &= flagged | ~_explained_by_fixed_steps(sizes, marks, found)
-    return Judgement(best, signatures, factors, overstated, found.curves.slopes.mean(axis=0), bool(blind))
+    return sure & (~foreign | (above_typical > _SMALL_FACTOR))
 
 
 def _growth(sizes: np.ndarray, mark: np.ndarray) -> tuple[float, float]:
@@ -104,10 +124,8 @@ def _log_factors(sizes: np.ndarray, marks: np.ndarray, found: Comparison, scores
     # Few steps change the shape too, by more than the regression allows for.
     by_shape = np.where(scores[:, 0] > _CLEAR, by_shape.clip(max=2), by_shape)
     # Updates that repeat far more than the others' confirm nothing beyond a typical size, however long.
-    unconfirmed = (sizes - np.median(sizes[found.fitted])) * (found.excess[:, Mark.REPETITION] / 0.3).clip(
-        0, 1
-    )
-    by_shape = np.maximum(by_shape, unconfirmed)
+    unconfirmed = np.clip(found.excess[:, Mark.REPETITION] / 0.3, 0, 1)
+    by_shape = np.maximum(by_shape, unconfirmed * (sizes - np.median(sizes[found.fitted])))
     return np.where(shape_score > _CLEAR * _FLAGGED_LENIENCY, np.maximum(by_length, by_shape), by_length)
 
 

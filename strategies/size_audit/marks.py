@@ -51,9 +51,8 @@ def measure(
     shares = np.array([block["places"].size for block in blocks], float)
     shares /= shares.sum()
     # Whitening shrinks the updates that it was fitted to, so all, even the untrusted, get the same chance.
-    sample = np.random.default_rng([updates.seed, updates.round]).permutation(len(peers))[
-        :_COVARIANCE_CLIENTS
-    ]
+    rng = np.random.default_rng([updates.seed, updates.round])
+    sample = rng.permutation(len(peers))[:_COVARIANCE_CLIENTS]
     parts = [_measure_block(block, cut(updates, block), sample, peers) for block in blocks]
     marks = np.tensordot(shares, [part for part, _ in parts], 1)
     marks[:, Mark.LENGTH] = np.log(np.nan_to_num(updates.norms.astype(float)).clip(_TINY))

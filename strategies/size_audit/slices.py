@@ -10,6 +10,7 @@ _BLOCKS = 4
 _ROWS = 32
 _COLUMNS = 96
 _THINNEST = 8
+_PATTERNED = 1.25
 
 
 def choose_blocks(updates: Updates) -> list[State]:
@@ -40,6 +41,16 @@ def cut(updates: Updates, block: State) -> np.ndarray:
         change /= updates.norms.astype(precise)[:, None, None]
     change[~np.isfinite(change).all(axis=(1, 2))] = 0
     return change.astype(np.float32, copy=False)
+
+
+def is_patterned(changes: np.ndarray) -> bool:
+    """Whether the clients differ in fewer directions than independent noise does, as sums of gradients do."""
+    _, height, width = changes.shape
+    own = changes - changes.mean(axis=0)
+    own -= own.mean(axis=(1, 2), keepdims=True)
+    gram = (own @ own.swapaxes(1, 2)).astype(float)
+    of_noise = (height + width + 1) / (height * width) * np.trace(gram, axis1=1, axis2=2) ** 2
+    return bool(np.median(np.square(gram).sum(axis=(1, 2)) - _PATTERNED * of_noise) > 0)
 
 
 def _places(shape: tuple[int, ...], rng: np.random.Generator) -> list[np.ndarray]:

@@ -132,15 +132,17 @@ def test_known_fixed_steps_keep_a_short_update_from_counting():
     assert not flagged(audit(federation((2000, 200, 200, 200, 200), "simple", 10), fixed_steps=True))
 
 
-@settings(max_examples=25)
+@settings(max_examples=40)
 @given(
     st.lists(st.sampled_from([1, 50, 100, 130, 1000, 10**6]), min_size=4, max_size=24),
     st.sampled_from([(3,), (120,), (500,), (40, 50), (3, 3, 16, 16)]),
+    st.sampled_from([0, 1, 5]),
 )
-def test_noise_accuses_nobody(sizes, shape):
+def test_noise_accuses_nobody(sizes, shape, bias):
     rng, state = np.random.default_rng(len(sizes)), {}
+    own = bias * rng.normal(size=(len(sizes), np.prod(shape)))
     for number in range(1, 7):
-        rows = rng.normal(size=(len(sizes), np.prod(shape))) + rng.normal(size=np.prod(shape))
+        rows = own + rng.normal(size=own.shape) + rng.normal(size=np.prod(shape))
         assert not flagged(audit([updates_from(rows, round=number, sizes=sizes, shape=shape)], state))
 
 
@@ -161,6 +163,7 @@ def test_a_giant_of_the_right_length_must_also_agree_with_its_peers(along, expec
     own, rounds = rng.normal(size=(5, 3072)), []
     for number in (1, 2, 3):
         rows = own + rng.normal(size=own.shape) + np.outer([along, 1, 1, 1, 1], rng.normal(size=3072))
+        rows *= np.repeat(np.geomspace(1, 10, 32), 96)
         rows *= (np.sqrt(sizes) / np.linalg.norm(rows, axis=1))[:, None]
         rounds.append(updates_from(rows, round=number, sizes=sizes, shape=(32, 96)))
     assert flagged(audit(rounds)) == expected
