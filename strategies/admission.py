@@ -57,7 +57,7 @@ def whole_size(size: object) -> int:
         raise Refused("its size is beyond 2^63 − 1")
     if not (size > 0 and size == math.floor(size)):  # type: ignore[operator]
         raise Refused(f"its size {size} is not a positive whole number")
-    return math.floor(size)
+    return int(size)  # type: ignore[call-overload]
 
 
 def is_moderate(array: np.ndarray) -> bool:

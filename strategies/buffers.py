@@ -51,7 +51,7 @@ def hold_to_peers(replies: Sequence[Admitted], sent: Arrays, buffers: Sequence[s
         odd = _odd_rows(values, sent[key].reshape(-1), signed="mean" in key)
         if odd.any():
             usual = values[~odd] if not odd.all() else sent[key].reshape(1, -1)
-            for row in np.flatnonzero(odd):
+            for row in np.flatnonzero(odd).tolist():
                 held = values[row].clip(usual.min(0), usual.max(0))
                 replies[row].arrays[key] = cast(held.reshape(sent[key].shape), sent[key].dtype)
                 clipped.setdefault(row, []).append(key)
@@ -62,7 +62,7 @@ def hold_to_peers(replies: Sequence[Admitted], sent: Arrays, buffers: Sequence[s
 
 def _odd_rows(values: np.ndarray, sent: np.ndarray, signed: bool) -> np.ndarray:
     is_counter = sent.dtype.kind != "f"
-    negative = (values < 0).any(1)
+    negative = values.min(1) < 0
     must_be_positive = (sent >= 0).all() if is_counter else not signed and (sent > 0).all()
     odd = negative if must_be_positive and 2 * negative.sum() <= len(values) else np.zeros_like(negative)
     if len(values) < 3:

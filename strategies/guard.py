@@ -69,7 +69,9 @@ class Guard:
 
     def verdicts(self) -> list[Verdict]:
         """Where each client that was seen stands, and why."""
-        handed = {entry.node_id: entry.weight for entry in self.last_round.clients if entry.status == "used"}
+        handed = {
+            entry.node_id: entry.weight for entry in self.last_round.clients if entry.status != "absent"
+        }
         verdicts = self.referee.verdicts()
         for verdict in verdicts:
             verdict.weight = handed.get(verdict.node_id, verdict.weight)

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from logging import ERROR, INFO, WARNING, getLogger
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from fedwarden.errors import FedwardenError
 from fedwarden.records import ClientSummary, RoundRecord, RunSummary, Verdict
 from fedwarden.report.wording import visible
 from fedwarden.run_folder import RunFolder
 
-_STATUSES = ("used", "held", "excluded", "refused", "absent")
+_STATUSES: Final = ("used", "held", "excluded", "refused", "absent")
 _REPORT_PATIENCE = 20  # Between rounds, redrawing the report takes at most a twentieth of the time.
 
 
@@ -130,6 +130,8 @@ class Journal:
     def _draw(self) -> Path | None:
         from fedwarden.report.page import write_report  # Only those who want a report pay for its imports.
 
+        if not self._folder.path.exists():  # A temporary folder is gone by the time the process exits.
+            return None
         started = time.monotonic()
         with _survived():
             report = write_report(self._folder.path)

@@ -10,7 +10,7 @@ import numpy as np
 from flwr.common import EvaluateIns, EvaluateRes, FitIns, FitRes, Parameters, Scalar
 from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
-from flwr.server.strategy import Strategy
+from flwr.server.strategy import FedAvgM, Strategy
 
 from fedwarden.errors import FedwardenError
 from fedwarden.strategies import inner_state
@@ -62,11 +62,7 @@ class LegacyWarden(Guard, Strategy):
         number = self._open_round(server_round, lambda: from_parameters(parameters))
         for layer in inner_state.layers(self.inner):
             # FedAvgM stops unless it aggregated in round 1, which a repair or a lost round undoes.
-            if (
-                number > 1
-                and getattr(layer, "server_momentum", 0)
-                and not getattr(layer, "momentum_vector", 1)
-            ):
+            if number > 1 and isinstance(layer, FedAvgM) and layer.momentum_vector is None:
                 layer.momentum_vector = [np.zeros_like(one) for one in from_parameters(parameters).values()]
         instructions = list(self.inner.configure_fit(number, parameters, client_manager))
         self._asked, self._sent_parameters = [self._named(proxy) for proxy, _ in instructions], parameters

@@ -3,6 +3,7 @@
 import io
 import math
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 from numpy.lib import format as npy
@@ -41,7 +42,7 @@ def encode(array: np.ndarray) -> bytes:
 
 
 @_remembered
-def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype, str, int]:
+def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype, Literal["C", "F"], int]:
     stream = io.BytesIO(header)
     shape, fortran, dtype = _READERS[npy.read_magic(stream)](stream)
     if dtype.kind not in REAL_KINDS:

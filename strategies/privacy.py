@@ -68,7 +68,8 @@ class Privacy:
 
     def relax(self) -> None:
         while self._promised:
-            wrapper, wrapper.noise_multiplier, wrapper.num_sampled_clients = self._promised.pop()
+            wrapper, *promise = self._promised.pop()
+            wrapper.noise_multiplier, wrapper.num_sampled_clients = promise
 
     def spent(self) -> list[State]:
         """For a resumed run. A repair leaves it alone: what was released stays released."""

@@ -1,14 +1,13 @@
 """Between Flower's messages and plain arrays."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Error, Message, Metadata, RecordDict
+from flwr.app import Array, ArrayRecord, Error, Message
 from flwr.common import Parameters
 
-from fedwarden.strategies.admission import Refused, check_finite
+from fedwarden.strategies.admission import Refused
 from fedwarden.strategies.npy import decode, encode
 from fedwarden.strategies.updates import Arrays
 
@@ -95,68 +94,3 @@ class _Lent(Array):
 
     def numpy(self) -> np.ndarray:
         return self.__dict__["_array"]
-
-
-# TEMPORARY, for server/undefended.py
-_Form = tuple[tuple[str, ...], tuple[str, ...]]
-
-
-def sent_by(
-    node: int, reply: Message, content: RecordDict | None = None, reply_to: str | None = None
-) -> Message:
-    """`reply` with its true sender, and optionally other content."""
-    old = reply.metadata
-    metadata = Metadata(
-        run_id=old.run_id,
-        message_id=old.message_id,
-        src_node_id=node,
-        dst_node_id=old.dst_node_id,
-        reply_to_message_id=reply_to or old.reply_to_message_id,
-        group_id=old.group_id,
-        created_at=old.created_at,
-        ttl=old.ttl,
-        message_type=old.message_type,
-    )
-    if reply.has_error():
-        return Message(error=reply.error, metadata=metadata)  # type: ignore[call-overload]
-    return Message(content=reply.content if content is None else content, metadata=metadata)  # type: ignore[call-overload]
-
-
-def well_formed(
-    replies: Mapping[int, Message], model_key: str | None
-) -> tuple[dict[int, RecordDict], dict[int, str]]:
-    """The contents that have the same records as most, and why each other reply is refused."""
-    refused = {n: f"it sent an error: {r.error.reason!s:.200}" for n, r in replies.items() if r.has_error()}
-    forms = {node: _form(reply.content) for node, reply in replies.items() if node not in refused}
-    usable = Counter(form for form in forms.values() if form[1] and (form[0] or model_key is None))
-    usual = max(usable, key=lambda f: (usable[f], model_key in f[0], -len(f[0] + f[1]), f), default=None)
-    for node, form in forms.items():
-        if form != usual:
-            expected = f"not {_describe(usual)}" if usual else "which is not enough"
-            refused[node] = f"it holds {_describe(form)}, {expected}"
-    return {node: reply.content for node, reply in replies.items() if node not in refused}, refused
-
-
-def model_record(content: RecordDict, model_key: str) -> str:
-    return model_key if model_key in content.array_records else min(content.array_records)
-
-
-def size_record(content: RecordDict, size_key: str) -> str:
-    return min(content.metric_records, key=lambda name: (size_key not in content.metric_records[name], name))
-
-
-def read_model(content: RecordDict, model_key: str) -> Arrays:
-    """The model in a reply. Any other array record must at least be readable and finite."""
-    name = model_record(content, model_key)
-    for other in content.array_records.keys() - {name}:
-        for key, array in views(content.array_records[other]).items():
-            check_finite(key, array)
-    return views(content.array_records[name])
-
-
-def _form(content: RecordDict) -> _Form:
-    return tuple(sorted(content.array_records)), tuple(sorted(content.metric_records))
-
-
-def _describe(form: _Form) -> str:
-    return f"array records {list(form[0])!s:.80} and metric records {list(form[1])!s:.80}"

@@ -87,6 +87,8 @@ class Rounds:
             total = sum(sizes.values())
             for entry in ruling.record.clients:
                 entry.weight = sizes.get(entry.node_id, 0) / total
+                if entry.status == "used" and entry.node_id not in sizes:
+                    entry.status, entry.reason = "refused", "the wrapped strategy failed with its reply"
             try:
                 return aggregate({node: replace(reply, size=sizes[node]) for node, reply in replies.items()})
             finally:

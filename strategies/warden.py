@@ -1,6 +1,7 @@
 """The Flower strategy."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from logging import INFO, getLogger
 from typing import Any, cast
 
@@ -53,6 +54,7 @@ class Warden(Guard, Strategy):
     _training: Mailroom | None = None
     _evaluating: Mailroom | None = None
 
+    @wraps(Guard.__init__, assigned=())  # type: ignore[misc]  # So that help() shows the parameters.
     def __new__(cls, inner: Any = None, *args: Any, **kwargs: Any) -> Any:
         if cls is Warden and hasattr(inner, "aggregate_fit"):
             return LegacyWarden(inner, *args, **kwargs)

@@ -11,7 +11,11 @@ from flwr.server import Server, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.serverapp import strategy as flower
 
-with contextlib.suppress(ImportError):  # Only newer releases ask who is building an instruction.
+from fedwarden import FedwardenError
+
+with contextlib.suppress(
+    ImportError, FedwardenError
+):  # Only newer releases ask who is building an instruction.
     from fedwarden.flower_internals import allow_instructions
 
     allow_instructions()

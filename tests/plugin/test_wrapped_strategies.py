@@ -62,7 +62,8 @@ OPTIONS = {
 
 
 @pytest.fixture(params=OPTIONS)
-def inner(request):
+def inner(request, monkeypatch):
+    monkeypatch.setattr("gc.collect", int)  # QFedAvg and Bulyan collect once for each reply, which is slow.
     kind = Cautious if request.param == "Cautious" else built_in(request.param)
     return lambda **options: kind(**OPTIONS[request.param], **options)
 
@@ -163,6 +164,7 @@ def test_a_reply_that_trips_the_strategy_costs_only_its_sender_the_round():
     model, _ = one_round(warden, BareGrid(Clients(tamper=inform)))
     assert_same(model, one_round(FedAvg(), BareGrid(nodes=NODES[:-1]))[0])
     assert warden.steps == 12 and warden.verdicts()[-1].weight == 0
+    assert statuses(warden)[ATTACKER] == "refused"
 
 
 def test_a_strategy_from_scratch_needs_no_sizes():
