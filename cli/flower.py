@@ -22,8 +22,9 @@ def run(
     superlink: Annotated[str, typer.Argument(help="A connection named in Flower's config.toml.")],
 ) -> None:
     """Do `flwr run`, show the log, and exit with 1 if the run fails. Further options go to `flwr run`."""
-    from fedwarden.server.flower_run import flower_environment, run_to_end
+    from fedwarden.server.flower_run import check_connection, flower_environment, run_to_end
 
+    check_connection(superlink)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_to_end(app, superlink, context.args, flower_environment())
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fedwarden.cli.demo_stage import new_run_folder
 from fedwarden.errors import FedwardenError
+from fedwarden.run_folder import RunFolder
 from fedwarden.server.flower_local import local_link
 from fedwarden.settings import SIMULATION, Cast, DemoSettings, RunSettings
 from fedwarden.settings_sources import as_config
@@ -14,6 +15,10 @@ from fedwarden.tasks.shares import partition_for
 def run_simulation(settings: DemoSettings) -> None:
     if settings.data is None:
         raise FedwardenError("the simulation needs --data")
+    if settings.out and RunFolder(settings.out).holds_run():
+        raise FedwardenError(
+            f"{settings.out} holds a run, and a simulation cannot resume: its nodes get new ids"
+        )
     partition = partition_for(settings, settings.seed)
     # Inside Ray, a fault in the data would show only as a missed quorum.
     load_task(settings.task).shard(settings.data, partition, 0)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sysconfig
 import time
+import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,19 @@ def flwr(arguments: Sequence[str | Path], environment: Mapping[str, str]) -> dic
     if not answer.get("success"):
         raise FedwardenError(f"flwr {arguments[0]} failed: {printable(answer['error-message'].strip())}")
     return answer
+
+
+def check_connection(name: str) -> None:
+    """Refuse Flower's `local`, which would leave a SuperLink running and start Ray with its reporting on."""
+    path = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr") / "config.toml"
+    try:
+        address = tomllib.loads(path.read_text())["superlink"][name]["address"]
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise FedwardenError(f"cannot read Flower's connections in {path}: {error}") from None
+    except (KeyError, TypeError):
+        raise FedwardenError(f"{path} has no [superlink.{name}] with an address") from None
+    if str(address).startswith(":local"):
+        raise FedwardenError(f"{name!r} is a simulation on this machine: use `fedwarden flower simulate`")
 
 
 def run_to_end(

@@ -11,7 +11,10 @@ from pathlib import Path
 import httpx
 import pytest
 from rogue_client_app import FORGERS_SIZE
+from typer.testing import CliRunner
 
+from fedwarden.cli.main import app
+from fedwarden.errors import FedwardenError
 from fedwarden.run_folder import RunFolder
 from fedwarden.server.flower_gate import MAX_REQUEST_BYTES
 from fedwarden.server.flower_local import CONNECTION, free_port, local_link
@@ -116,12 +119,33 @@ def test_the_ray_simulation_runs_the_same_apps(records, tmp_path):
     assert [bool(client.reported_size) for client in summary.clients] == [True] * 4
 
 
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("run app local", "use `fedwarden flower simulate`"),
+        ("run app other", r"no \[superlink.other\]"),
+        ("simulate", "needs --data"),
+        ("simulate --data . --out .", "cannot resume"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_starts(tmp_path, monkeypatch, command, cause):
+    (tmp_path / "config.toml").write_text('[superlink.local]\naddress = ":local:"')
+    (tmp_path / "rounds.jsonl").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    for starter in ("fedwarden.server.flower_run.run_to_end", "fedwarden.cli.flower_simulation.local_link"):
+        monkeypatch.setattr(starter, lambda *_, **__: pytest.fail("Flower was started"))
+    with pytest.raises(FedwardenError, match=cause):
+        CliRunner().invoke(app, f"flower {command}", catch_exceptions=False)
+
+
 def test_the_bundle_carries_no_data_file(tmp_path):
-    app = shutil.copytree(ROOT / "flower-app", tmp_path / "flower-app")
+    folder = shutil.copytree(ROOT / "flower-app", tmp_path / "flower-app")
     for name in ("patients.json", "notes.md", "site.yaml", "keys.toml", "script.py"):
-        (app / name).write_text("{}")
+        (folder / name).write_text("{}")
     environment = flower_environment() | {"FLWR_HOME": str(tmp_path / "home")}
-    subprocess.run(["flwr", "build", "--app", app], cwd=tmp_path, env=environment, check=True)
+    subprocess.run(["flwr", "build", "--app", folder], cwd=tmp_path, env=environment, check=True)
 
     [bundle] = tmp_path.glob("*.fab")
     assert set(zipfile.ZipFile(bundle).namelist()) == {"pyproject.toml", ".info/CONTENT"}
