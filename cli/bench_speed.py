@@ -7,14 +7,13 @@ import typer
 
 from fedwarden.cli.bench_output import print_table
 
+_CLIENTS = [5, 20, 50, 100]
+_PARAMETERS = [20_000, 10**6, 10**7]
+
 
 def speed(
-    clients: Annotated[list[int], typer.Option(min=3, help="May be repeated.")] = [5, 20, 50, 100],  # noqa: B006
-    parameters: Annotated[list[int], typer.Option(min=1000, help="May be repeated.")] = [
-        20_000,
-        10**6,
-        10**7,
-    ],  # noqa: B006
+    clients: Annotated[list[int], typer.Option(min=3, help="May be repeated.")] = _CLIENTS,
+    parameters: Annotated[list[int], typer.Option(min=1000, help="May be repeated.")] = _PARAMETERS,
     rounds: Annotated[int, typer.Option(min=1, help="Rounds to average over.")] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:

@@ -30,6 +30,9 @@ class WardenSettings(StrictModel):
         default=None, gt=0, description="δ_u. When set, the paper's literal detector judges alone."
     )
     size_audit: bool = Field(default=True, description="Check reported sizes against the updates.")
+    fixed_steps: bool = Field(
+        default=False, description="All clients take equally many steps, whatever their size."
+    )
     size_cap: bool = Field(default=True, description="Let the largest fifth hold at most half the weight.")
     without: tuple[Part, ...] = Field(default=(), description="Parts of the defence to switch off.")
     buffers: tuple[str, ...] = Field(

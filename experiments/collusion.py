@@ -13,19 +13,19 @@ Craft = Callable[[np.ndarray, int], np.ndarray]
 
 
 def alie(honest: np.ndarray, attackers: int, least_z: float = 2.5) -> np.ndarray:
-    """A Little Is Enough (Baruch et al., 2019): μ + z·σ. The paper's z is 0 for one of five, hence the floor."""
+    """A Little Is Enough (Baruch et al., 2019): μ + z·σ. Its z is 0 for one of five, hence the floor."""
     supporters = (len(honest) + attackers) // 2 + 1 - attackers
     z = NormalDist().inv_cdf((len(honest) - supporters) / len(honest))
     return honest.mean(0) + max(z, least_z) * honest.std(0, ddof=1)
 
 
 def ipm(honest: np.ndarray, attackers: int) -> np.ndarray:
-    """Inner product manipulation (Xie et al., 2020): −ε·μ, with ε just large enough to reverse the plain mean."""
+    """Inner product manipulation (Xie et al., 2020): −ε·μ, with an ε that reverses the plain mean."""
     return -1.25 * len(honest) / attackers * honest.mean(0)
 
 
 def min_max(honest: np.ndarray, attackers: int) -> np.ndarray:
-    """Min-Max (Shejwalkar and Houmansadr, 2021): μ − γ·σ, no further from an honest update than two are apart."""
+    """Min-Max (Shejwalkar and Houmansadr, 2021): μ − γ·σ, within the honest updates' diameter."""
     mean, direction = honest.mean(0), honest.std(0, ddof=1)
     widest = max(np.square(honest - update).sum(1).max() for update in honest)
     offsets = mean - honest

@@ -66,7 +66,7 @@ def _summarise(runs: Sequence[Result]) -> Result:
 
 
 def lemma(p_fa: float, p_d: float, intervals: int, runs: int) -> Result:
-    """The share of simulated federations of five whose verdicts are all right from each interval to the end."""
+    """The share of simulated federations of five with all verdicts right from each interval on."""
     rng = np.random.default_rng(0)
     right = np.ones((runs, intervals), bool)
     for run in range(runs):

@@ -43,7 +43,7 @@ def build_defence(
 
 
 class FoolsGoldAvg(FedAvg):
-    """FoolsGold as an aggregator, with its published weights (κ = 1) in place of sizes. Full participation only."""
+    """FoolsGold's published weights (κ = 1) in place of sizes. For full participation only."""
 
     _histories: np.ndarray | float = 0.0
 

@@ -53,18 +53,17 @@ class _Bench:
         centre = near(self._model, 0.01)
         self._records = [to_record(near(centre, 0.01)) for _ in range(clients)]
         self._sizes = rng.integers(800, 1200, clients).tolist()
-        self._order = np.arange(clients)
-        self._rng = rng
+        self._round = 0
         self._grid = LocalGrid(dict.fromkeys(range(clients), self._answer))
 
     def _answer(self, instruction: Message) -> Message:
         client = instruction.metadata.dst_node_id
-        arrays = ArrayRecord(dict(self._records[self._order[client]].items()))
+        arrays = ArrayRecord(dict(self._records[(client + self._round) % len(self._records)].items()))
         metrics = MetricRecord({"num-examples": self._sizes[client]})
         return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=instruction)
 
     def seconds(self, strategy: Strategy, round: int) -> float:
-        self._rng.shuffle(self._order)
+        self._round = round
         asked = strategy.configure_train(round, to_record(self._model), ConfigRecord(), self._grid)
         replies = self._grid.send_and_receive(asked)
         start = time.perf_counter()

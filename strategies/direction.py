@@ -5,7 +5,6 @@ import numpy as np
 from fedwarden.state_file import State
 from fedwarden.strategies.evidence import Evidence
 from fedwarden.strategies.peers import Peers, dot, length, recall, retain
-from fedwarden.strategies.scan import Scan
 from fedwarden.strategies.updates import Updates
 
 _BACKWARDS = 0.1
@@ -13,15 +12,16 @@ _OPPOSITION_MARGIN = 0.3
 _ECHO_MARGIN, _ECHO_PER_SIZE, _ECHO_MEMORY = 0.2, 0.15, 0.5
 
 
-def opposition(updates: Updates, found: Scan, peers: Peers, travelled: np.ndarray) -> dict[int, Evidence]:
+def opposition(updates: Updates, peers: Peers, travelled: np.ndarray) -> dict[int, Evidence]:
     """How hard a client pulls back along the path that training has taken.
 
     Blending in a fixed model does that, as does a flipped sign, long before the update grows large.
     """
-    path = travelled + (found.sketches - found.residuals)
-    backwards = -dot(found.sketches, path) / length(path) / peers.usual_norm
+    path = travelled + peers.medians
+    backwards = -dot(updates.sketches, path) / length(path) / peers.usual_norm
     threshold = max(
-        _BACKWARDS, peers.median(backwards) + _OPPOSITION_MARGIN + peers.leeway("opposition", backwards)
+        _BACKWARDS + 3 * peers.chance,
+        peers.median(backwards) + _OPPOSITION_MARGIN + peers.leeway("opposition", backwards),
     )
     limits = threshold * np.maximum(1, peers.relative_sizes) ** 0.25
     return {

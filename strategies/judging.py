@@ -8,6 +8,9 @@ from fedwarden.strategies.scoring import Findings
 from fedwarden.strategies.standing import Standing
 from fedwarden.warden_settings import WardenSettings
 
+_ROUNDS_BEFORE_AUDIT = 2
+"""A giant may be honest. Until the audit can tell, it is held back without a vote against it."""
+
 
 def judge_round(
     round: int,
@@ -21,7 +24,8 @@ def judge_round(
     suspicions = {client: findings.suspicion(client) for client in admitted}
     heard = sum(standing.reported_size is not None for standing in standings.values())
     exclusions_left = (heard - 1) // 2 - sum(standing.votes.excluded for standing in standings.values())
-    holds_left = (len(admitted) - 1) // 2 - len(findings.rejected)
+    voted_out = sum(standings[client].votes.excluded for client in admitted)
+    holds_left = (len(admitted) - 1) // 2 - len(findings.rejected) - voted_out
     for client in sorted(admitted, key=lambda client: -(suspicions[client] or 0)):
         standing, reply, suspicion = standings[client], admitted[client], suspicions[client]
         if audit := findings.sizes.get(client):
@@ -31,11 +35,13 @@ def judge_round(
         against = [evidence.reason for evidence in findings.votes_on(client) if evidence.suspect]
         standing.evidence = against or standing.evidence
         was_excluded, was_voted_out = standing.excluded, standing.votes.excluded
-        if suspicion is not None and (was_voted_out or exclusions_left > 0):
+        awaits_audit = client in findings.unproven and standing.rounds < _ROUNDS_BEFORE_AUDIT
+        if suspicion is not None and not awaits_audit and (was_voted_out or exclusions_left > 0):
             standing.votes.add_to_interval(suspicion, settings.interval)
             if settings.has("fast-vote"):
                 standing.votes.add_to_window(bool(against))
             exclusions_left -= standing.votes.excluded - was_voted_out
+            holds_left -= standing.votes.excluded - was_voted_out
         if standing.excluded != was_excluded:
             events.append(_change(round, client, standing))
         held = client in findings.rejected

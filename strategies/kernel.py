@@ -40,7 +40,7 @@ def median_network(rows: int) -> np.ndarray:
 def find_medians(
     block: np.ndarray, width: int, rows: np.ndarray, network: np.ndarray, out: np.ndarray
 ) -> None:
-    """Fill `out` with the median of `rows`, then with what it becomes without a lower, higher or equal value."""
+    """Fill `out` with the median of `rows`, and what it becomes without a lower, higher or equal value."""
     count = len(rows)
     work = np.empty((count, LANES), np.float32)
     half = np.float32(0.5)
@@ -86,7 +86,7 @@ def measure(
     sketches: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """Add each row and its residual to `sketches`, and to `totals` both squared norms and the residual's peak."""
+    """Add each row and its residual to `sketches`; to `totals`, both squared norms and the peak."""
     residuals = np.empty(width, np.float32)
     # Without their sign bit floats order as integers do, and the compiler vectorises an integer maximum.
     residual_bits = residuals.view(np.int32)

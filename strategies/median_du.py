@@ -25,7 +25,7 @@ class Residuals:
 
     def __init__(self, updates: Updates, found: Scan, peers: Peers) -> None:
         self._clients, self._peers = updates.clients, peers
-        unexplained = _without_stride(found, peers)
+        unexplained = peers.unexplained
         kept = length(unexplained) / length(found.residuals)
         least = _NEGLIGIBLE * peers.usual_norm
         unit = max(peers.median(found.distances), least)
@@ -48,7 +48,7 @@ class Residuals:
         )
 
     def persistent(self, memory: State) -> dict[int, Evidence]:
-        """The part that recurs. The product with earlier residuals leaves out noise, however few those are."""
+        """The part that recurs. The product with earlier residuals, however few, leaves out noise."""
         clients = list(map(str, self._clients))
         earlier = recall(memory.setdefault("sums", {}), clients, self._rows)
         counts = np.array([memory.setdefault("counts", {}).get(client, 0.0) for client in clients])
@@ -59,11 +59,3 @@ class Residuals:
         recurring = np.sqrt(_PERSISTENT_FLOOR + dot(self._rows, earlier).clip(0) / counts.clip(1))
         usual = self._peers.median(np.where(counts > 0, recurring, np.inf))
         return self._peers.against("persistent", recurring / usual, _PERSISTENT_MARGIN, "Its lasting bias")
-
-
-def _without_stride(found: Scan, peers: Peers) -> np.ndarray:
-    """Residuals without what size explains: going the peers' way, further or less far in proportion."""
-    medians = found.sketches - found.residuals
-    stride = dot(found.residuals, medians) / length(medians) ** 2
-    stride = stride.clip(np.minimum(peers.relative_sizes - 1, 0), np.maximum(peers.relative_sizes - 1, 0))
-    return found.residuals - stride.astype(np.float32)[:, None] * medians

@@ -19,7 +19,7 @@ _FILTERS, _PATTERN = 128, 48
 """The part of the layer that is read."""
 _RIDGE = 0.01
 _SEASONED = 0.75
-"""A short history is noisier, so a client needs two rounds, and this share of its peers' history, to be judged."""
+"""A short history is noisy: a client is judged with two rounds and this share of its peers' history."""
 
 
 def novelty(memory: State, updates: Updates, peers: Peers) -> dict[int, Evidence]:

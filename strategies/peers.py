@@ -1,9 +1,14 @@
 """What is usual among a round's clients. Every threshold is measured from this."""
 
+import math
+from functools import cache
+from itertools import combinations
+
 import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.evidence import Evidence
+from fedwarden.strategies.scan import Scan
 from fedwarden.strategies.updates import Updates
 
 _SPREADS = 2
@@ -13,26 +18,36 @@ _SPREAD_MEMORY = 0.7
 _MAD_TO_DEVIATION = 1.4826
 _SIZES_DIFFER = np.log(2)
 _SMALL = 1.5
+_COMPARED = 9
+_ORDINARY_COSINE = 0.17
+"""A network's updates line up this well, and the fixed margins already allow for it."""
 
 
 class Peers:
-    def __init__(self, spreads: State, updates: Updates, reference: np.ndarray, sizes: np.ndarray) -> None:
-        self._spreads, self.reference = spreads, reference
-        self._clients = updates.clients
-        self._least_spread = (2 * updates.sketches.shape[1]) ** -0.5
-        self.relative_sizes = sizes / self.median(sizes)
-        self.usual_norm = max(self.median(updates.norms), 1e-30)
+    def __init__(
+        self, spreads: State, updates: Updates, found: Scan, reference: np.ndarray, sizes: np.ndarray
+    ) -> None:
+        self._spreads, self._clients, self.reference = spreads, updates.clients, reference
+        self.relative_sizes = relative = sizes / self.median(sizes)
+        self.usual_norm = max(self.median(found.norms), 1e-30)
+        self.medians = found.sketches - found.residuals
+        along = dot(found.residuals, self.medians) / length(self.medians) ** 2
+        self.stride = along.clip(np.minimum(relative - 1, 0), np.maximum(relative - 1, 0))
+        """How much further than its peers a client went their way, as far as its size explains that."""
+        self.unexplained = found.residuals - self.stride.astype(np.float32)[:, None] * self.medians
         # A large client takes more steps and a small one's are noisier: both go with a square root.
         # Claiming to be small costs more weight than the allowance is worth.
-        self.allowance = np.sqrt(
-            np.maximum(1, np.maximum(self.relative_sizes, 1 / (_SMALL * self.relative_sizes)))
-        )
+        by_size = np.sqrt(np.maximum(relative, 1 / (_SMALL * relative)).clip(1))
+        self.allowance = np.maximum(by_size, 1 + self.stride)
+        drawn = np.random.default_rng([updates.seed, updates.round]).permutation(np.flatnonzero(reference))
+        self.chance = self._remembered("chance", _chance(self.unexplained[drawn[:_COMPARED]]))
+        """The spread to expect at the least: where updates vary in few directions, lengths vary a lot."""
 
     def median(self, values: np.ndarray) -> float:
         return float(np.median(values[self.reference]))
 
     def leeway(self, name: str, values: np.ndarray, widest: float = _WIDEST_SPREAD) -> float:
-        """What to add to a margin on `values`, given how much the peers have differed in them apart from size."""
+        """What to add to a margin on `values`, for how much the peers differ in them apart from size."""
         values, log_sizes = values[self.reference], np.log(self.relative_sizes[self.reference])
         order = np.argsort(log_sizes)
         small, large = order[: len(order) // 2], order[-(len(order) // 2) :]
@@ -40,10 +55,7 @@ class Peers:
         if run > _SIZES_DIFFER:
             values = values - log_sizes * (np.median(values[large]) - np.median(values[small])) / run
         spread = _MAD_TO_DEVIATION * float(np.median(np.abs(values - np.median(values))))
-        spread = min(spread, widest)
-        spread += _SPREAD_MEMORY * (self._spreads.get(name, spread) - spread)
-        self._spreads[name] = spread
-        return _SPREADS * max(spread, self._least_spread)
+        return _SPREADS * max(self._remembered(name, min(spread, widest)), self.chance)
 
     def against(
         self, name: str, ratios: np.ndarray, margin: float, what: str, widest: float = _WIDEST_SPREAD
@@ -54,6 +66,33 @@ class Peers:
             client: Evidence(ratio, limit, f"{what} is {ratio:.3g} times its peers' (threshold {limit:.3g}).")
             for client, ratio, limit in zip(self._clients, ratios.tolist(), thresholds.tolist(), strict=True)
         }
+
+    def _remembered(self, name: str, value: float) -> float:
+        self._spreads[name] = value + _SPREAD_MEMORY * (self._spreads.get(name, value) - value)
+        return self._spreads[name]
+
+
+def _chance(residuals: np.ndarray) -> float:
+    """About 1/√(2k) for residuals that vary in k directions, told by how well a − b lines up with c − d.
+
+    Colluders can line up only those fours that have one of them on each side, which are a minority.
+    """
+    count, width = residuals.shape
+    aligned = 0.0
+    if count >= 4:
+        a, b, c, d = _fours(count)
+        products = residuals.astype(np.float64) @ residuals.T
+        apart = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
+        across = products[a, c] - products[a, d] - products[b, c] + products[b, d]
+        aligned = float(np.median(across**2 / (apart[a, b] * apart[c, d]).clip(1e-200)))
+    return min(_WIDEST_SPREAD, max(1.5 * (math.sqrt(aligned) - _ORDINARY_COSINE), math.sqrt(0.5 / width)))
+
+
+@cache
+def _fours(count: int) -> np.ndarray:
+    """Every two pairs of rows that share none."""
+    pairs = combinations(range(count), 2)
+    return np.array([(*one, *other) for one, other in combinations(pairs, 2) if not set(one) & set(other)]).T
 
 
 def recall(memory: State, clients: list[str], like: np.ndarray) -> np.ndarray:

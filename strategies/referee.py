@@ -62,6 +62,7 @@ class Referee:
         self._standings: dict[int, Standing] = {}
         self._events: list[Event] = []
         self._round = 0
+        self._origin: np.ndarray | None = None
 
     def judge(
         self,
@@ -141,6 +142,7 @@ class Referee:
             "format": STATE_FORMAT,
             "seed": self._seed,
             "round": self._round,
+            "origin": self._origin,
             "standings": {str(client): s.model_dump() for client, s in self._standings.items()},
             "events": [event.model_dump() for event in self._events],
             "detectors": deepcopy(self._scorer.state),
@@ -152,7 +154,7 @@ class Referee:
             raise FedwardenError(
                 f"the state has format {state.get('format')}; this release reads {STATE_FORMAT}"
             )
-        self._seed, self._round = state["seed"], state["round"]
+        self._seed, self._round, self._origin = state["seed"], state["round"], state["origin"]
         self._standings = {
             int(client): Standing.model_validate(s) for client, s in state["standings"].items()
         }
@@ -205,11 +207,13 @@ class Referee:
             accuracy=(lambda: accuracy(sent)) if accuracy else None,
         )
         position = sketch(trainable, self._seed)
+        self._origin = position if self._origin is None else self._origin
+        travelled = position - self._origin
         audited = {client: audit for client in admitted if (audit := self._standings[client].audit)}
-        findings = self._scorer.score(updates, found, position, audited)
+        findings = self._scorer.score(updates, found, travelled, audited)
         if not self.settings.has("repair"):
             return findings, {}
-        self._repairer.remember(self._round, sent, carried, position)
+        self._repairer.remember(self._round, sent, carried, travelled)
         return findings, dict(zip(admitted, found.residuals, strict=True))
 
     def _repair(self, events: list[Event], findings: Findings, record: RoundRecord) -> Checkpoint | None:

@@ -15,11 +15,11 @@ from fedwarden.state_file import State
 from fedwarden.strategies.updates import Arrays
 
 CHECKPOINTS = 5
-_WATCHED = 0.8
+_WATCHED = 0.75
 """The suspicion from which a client's influence is tracked."""
 _CALM_ROUNDS = 3
 _MATERIAL = 0.35
-"""The share of the model's movement that a client must have caused."""
+"""What is left of a client's pull must be this share of it, and of the progress that would be lost."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Repairer:
         kept, watched, repaired = list(self._kept), dict(self._watched), list(self._repaired)
         return {"kept": kept, "watched": watched, "repaired": repaired, "undone": self._undone}
 
-    def remember(self, round: int, model: Arrays, carried: Any, sketch: np.ndarray) -> None:
+    def remember(self, round: int, model: Arrays, carried: Any, travelled: np.ndarray) -> None:
         """Keep this round's starting point, and older ones ever further apart."""
         frozen = {key: array.copy() if array.flags.writeable else array for key, array in model.items()}
         kept = [old for old in self._kept if 0 < round - old["round"] < budget(round)]
-        kept.append({"round": round, "model": frozen, "carried": carried, "sketch": sketch})
+        kept.append({"round": round, "model": frozen, "carried": carried, "travelled": travelled})
         if len(kept) > CHECKPOINTS:
             rounds = [0, *(old["round"] for old in kept)]
             onsets = {watch["since"] for watch in self._watched.values()}
@@ -76,7 +76,7 @@ class Repairer:
     def repair(self, round: int, excluded: Mapping[int, bool]) -> Checkpoint | None:
         """The checkpoint to go back to, now that these clients are excluded.
 
-        True marks the planter of a backdoor, which is small in the weights and which honest training does not undo.
+        True marks the planter of a backdoor: small in the weights, and not undone by honest training.
         """
         reach = budget(round) - self._undone
         affordable = [old for old in self._kept[:-1] if round - old["round"] < reach]
@@ -99,6 +99,8 @@ class Repairer:
         if not watch or not affordable or not (pulled := np.linalg.norm(watch["pull"])):
             return None
         start = next((old for old in reversed(affordable) if old["round"] <= watch["since"]), affordable[0])
-        moved = self._kept[-1]["sketch"] - start["sketch"]
+        path = self._kept[-1]["travelled"]
+        moved = path - start["travelled"]
         remaining = min(pulled, moved @ (watch["pull"] / pulled))
-        return start if lasting or remaining > _MATERIAL * np.linalg.norm(moved) else None
+        progress = moved @ path / max(np.linalg.norm(path), 1e-30)
+        return start if lasting or remaining > _MATERIAL * max(pulled, progress) else None

@@ -28,7 +28,7 @@ class Scan:
 
 
 def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndarray, seed: int) -> Scan:
-    """Measure each `models[i] − origins[i]`, over the origins' keys, against the rows marked in `reference`."""
+    """Measure each `models[i] − origins[i]`, over the origins' keys, against the `reference` rows."""
     keys = list(origins[0])
     lengths = [origins[0][key].size for key in keys]
     width = min(SKETCH_WIDTH, sum(lengths))

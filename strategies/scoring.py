@@ -2,38 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
 from fedwarden.errors import FedwardenError
 from fedwarden.state_file import State
 from fedwarden.strategies.baselines import BASELINES
-from fedwarden.strategies.direction import echo, opposition
 from fedwarden.strategies.evidence import CannotJudge, Detector, Evidence
 from fedwarden.strategies.literal_du import LiteralMedianDU
-from fedwarden.strategies.median_du import Residuals
-from fedwarden.strategies.novelty import novelty
-from fedwarden.strategies.peers import Peers
+from fedwarden.strategies.poison_tests import TESTS, look_for_poison
 from fedwarden.strategies.scan import Scan, scan
 from fedwarden.strategies.size_audit import SizeFinding, audit_sizes
 from fedwarden.strategies.updates import Updates
 from fedwarden.warden_settings import WardenSettings
 
 FEWEST_TO_JUDGE = 3
-_LONGEST = 1.4
-"""An update counts up to this many times the peers' median length, with leeway and allowance for size."""
-_UNAUDITED_ALLOWANCE = 1.4
-_OWN_NAMES = (
-    "size-audit",
-    "spreads",
-    "origin",
-    "median-du",
-    "distance",
-    "persistent",
-    "opposition",
-    "echo",
-    "novelty",
-)
 
 ByClient = dict[int, Evidence]
 
@@ -46,9 +30,9 @@ class Findings:
     """Those that an enforcing baseline keeps out of this round, and why."""
     sizes: dict[int, SizeFinding] = field(default_factory=dict)
     let_through: dict[int, float] = field(default_factory=dict)
-    """The share of each over-long update that may count."""
     allowances: dict[int, float] = field(default_factory=dict)
-    """By how much each client's size widened its thresholds."""
+    unproven: set[int] = field(default_factory=set)
+    """These three are as in `poison_tests.Outcome`."""
     notes: list[str] = field(default_factory=list)
 
     def votes_on(self, client: int) -> list[Evidence]:
@@ -75,7 +59,7 @@ class Scorer:
             raise FedwardenError(
                 "Quality Inference cannot enforce without data on the server: give `accuracy`"
             )
-        names = [*_OWN_NAMES, *BASELINES, *(detector.name for detector in own)]
+        names = ["size-audit", "poison", *TESTS, *BASELINES, *(detector.name for detector in own)]
         if taken := [detector.name for detector in own if names.count(detector.name) > 1]:
             raise FedwardenError(f"there is already a detector named {taken[0]!r}")
         self._settings = settings
@@ -86,9 +70,9 @@ class Scorer:
         self.state: State = {}
 
     def score(
-        self, updates: Updates, found: Scan, position: np.ndarray, audited: Mapping[int, SizeFinding]
+        self, updates: Updates, found: Scan, travelled: np.ndarray, audited: Mapping[int, SizeFinding]
     ) -> Findings:
-        """Run the chain. `position` is the sent model's sketch, and `audited` the audit's earlier findings."""
+        """Run the chain. `travelled` sketches the model's path; `audited` holds earlier findings."""
         findings = Findings()
         trusted_at_first = updates.trusted
         for detector, enforces in self._baselines:
@@ -97,59 +81,30 @@ class Scorer:
                 updates = _reject(updates, findings.observed[detector.name], findings)
         if self._settings.size_audit:
             try:
-                self.state["size-audit"], findings.sizes = audit_sizes(self._state_of("size-audit"), updates)
+                self.state["size-audit"], findings.sizes = audit_sizes(
+                    self._state_of("size-audit"), updates, fixed_steps=self._settings.fixed_steps
+                )
             except CannotJudge as why:
                 findings.notes.append(str(why))
-        travelled = position - self.state.setdefault("origin", position)
         if len(updates.clients) < FEWEST_TO_JUDGE:
             findings.notes.append(
-                f"Warden cannot judge a round with fewer than {FEWEST_TO_JUDGE} usable replies."
+                f"Warden cannot judge with fewer than {FEWEST_TO_JUDGE} clients in a round."
             )
         elif not self._settings.literal_delta:
+            rows = reference(updates.trusted)
             if (updates.trusted != trusted_at_first).any():
-                origins = [updates.base] * len(updates.models)
-                found = scan(updates.models, origins, reference(updates.trusted), updates.seed)
-            self._test_for_poison(updates, found, travelled, {**audited, **findings.sizes}, findings)
+                found = scan(updates.models, [updates.base] * len(rows), rows, updates.seed)
+            audits = [findings.sizes.get(client) or audited.get(client) for client in updates.clients]
+            outcome = look_for_poison(
+                self._state_of("poison"), updates, found, rows, travelled, audits, self._settings
+            )
+            findings.voting.update(outcome.evidence)
+            findings.allowances = dict(zip(updates.clients, outcome.allowances.tolist(), strict=True))
+            findings.let_through = dict(zip(updates.clients, outcome.let_through.tolist(), strict=True))
+            findings.unproven = set(compress(updates.clients, outcome.unproven))
         for detector in self._voters:
             findings.voting[detector.name] = self._ask(detector, updates, findings)
         return findings
-
-    def _test_for_poison(
-        self,
-        updates: Updates,
-        found: Scan,
-        travelled: np.ndarray,
-        audited: Mapping[int, SizeFinding],
-        findings: Findings,
-    ) -> None:
-        without = self._settings.without
-        audits = [audited.get(client) for client in updates.clients]
-        sizes = [
-            min(a.estimate, s) if a and a.overstated else s
-            for a, s in zip(audits, updates.sizes, strict=True)
-        ]
-        believed = np.ones(len(sizes)) if "size-allowance" in without else np.array(sizes, float)
-        peers = Peers(self._state_of("spreads"), updates, reference(updates.trusted), believed)
-        residuals = Residuals(updates, found, peers)
-        tests = {
-            "median-du": residuals.peak,
-            "distance": residuals.distance,
-            "persistent": lambda: residuals.persistent(self._state_of("persistent")),
-            "opposition": lambda: opposition(updates, found, peers, travelled),
-            "echo": lambda: echo(self._state_of("echo"), updates, peers),
-            "novelty": lambda: novelty(self._state_of("novelty"), updates, peers),
-        }
-        findings.voting.update((name, test()) for name, test in tests.items() if name not in without)
-        findings.allowances = dict(zip(updates.clients, peers.allowance.tolist(), strict=True))
-        if "clipping" not in without:
-            lengths = (updates.norms / peers.usual_norm).clip(0.25)
-            awaits_audit = np.array([self._settings.size_audit and audit is None for audit in audits])
-            allowance = np.where(
-                awaits_audit, peers.allowance.clip(max=_UNAUDITED_ALLOWANCE), peers.allowance
-            )
-            longest = _LONGEST * np.exp(peers.leeway("length", np.log(lengths))) * allowance
-            shares = zip(updates.clients, (longest / lengths).tolist(), strict=True)
-            findings.let_through = {client: share for client, share in shares if share < 1}
 
     def _ask(self, detector: Detector, updates: Updates, findings: Findings) -> ByClient:
         try:

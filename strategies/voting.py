@@ -25,7 +25,7 @@ class Votes(BaseModel):
         return self.out_by_majority or self.probation > 0
 
     def add_to_interval(self, suspicion: float, length: int) -> None:
-        """The paper's rule: out while most of all intervals so far were over the threshold. A tie changes nothing."""
+        """The paper's rule: out while most intervals so far were over. A tie changes nothing."""
         self.interval.append(suspicion)
         if len(self.interval) < length:
             return
@@ -47,5 +47,5 @@ class Votes(BaseModel):
 
     def explain(self) -> str:
         if self.out_by_majority:
-            return f"Over the threshold in {self.against} of {self.cast} intervals."
-        return f"Over the threshold in {FAST_VOTES} of {FAST_WINDOW} rounds; {self.probation} clean rounds readmit it."
+            return f"Over the threshold in {self.against} of {self.cast} voting intervals."
+        return f"Suspect in {FAST_VOTES} of {FAST_WINDOW} rounds; {self.probation} clean rounds readmit it."

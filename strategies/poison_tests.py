@@ -1,0 +1,84 @@
+"""Median-ΔU and its companions for one round, and the bound on updates that pass them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedwarden.state_file import State
+from fedwarden.strategies.direction import echo, opposition
+from fedwarden.strategies.evidence import Evidence
+from fedwarden.strategies.median_du import Residuals
+from fedwarden.strategies.novelty import novelty
+from fedwarden.strategies.peers import Peers, length
+from fedwarden.strategies.scan import Scan
+from fedwarden.strategies.size_audit import SizeFinding
+from fedwarden.strategies.updates import Updates
+from fedwarden.warden_settings import WardenSettings
+
+TESTS = ("median-du", "distance", "persistent", "opposition", "echo", "novelty")
+_LONGEST = 1.4
+"""An update counts up to this many times the peers' median length, with leeway and allowance for size."""
+_PLAUSIBLE = 20
+"""A report of more than this many times the median size earns nothing until the audit has seen it."""
+_ROUGH = 2.0
+_UNAUDITED_ALLOWANCE, _UNAUDITED_STRIDE = 1.4, 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    evidence: dict[str, dict[int, Evidence]]
+    allowances: np.ndarray
+    """By how much each client's size widened its thresholds."""
+    let_through: np.ndarray
+    """The share of each update that may count."""
+    unproven: np.ndarray
+    """Who was judged as if of median size, for want of an audit."""
+
+
+def look_for_poison(
+    state: State,
+    updates: Updates,
+    found: Scan,
+    reference: np.ndarray,
+    travelled: np.ndarray,
+    audits: Sequence[SizeFinding | None],
+    settings: WardenSettings,
+) -> Outcome:
+    """`travelled` sketches the model's path so far, and `audits` has each client's latest finding."""
+    unaudited = np.array([audit is None for audit in audits])
+    usual_size = np.median(updates.sizes[reference])
+    # The audit may doubt a size without accusing anyone. Doubt withdraws an allowance and grants none.
+    supported = [
+        audit.estimate * (1 if audit.overstated else _ROUGH) if audit else np.inf for audit in audits
+    ]
+    sizes = np.minimum(updates.sizes, np.maximum(supported, usual_size))
+    unproven = unaudited & (sizes > _PLAUSIBLE * usual_size) & settings.size_audit
+    sizes[unproven | (settings.fixed_steps & (sizes > usual_size))] = usual_size
+    if not settings.has("size-allowance"):
+        sizes[:] = usual_size
+
+    peers = Peers(state.setdefault("spreads", {}), updates, found, reference, sizes)
+    residuals = Residuals(updates, found, peers)
+    tests = {
+        "median-du": residuals.peak,
+        "distance": residuals.distance,
+        "persistent": lambda: residuals.persistent(state.setdefault("persistent", {})),
+        "opposition": lambda: opposition(updates, peers, travelled),
+        "echo": lambda: echo(state.setdefault("echo", {}), updates, peers),
+        "novelty": lambda: novelty(state.setdefault("novelty", {}), updates, peers),
+    }
+    evidence = {name: tests[name]() for name in TESTS if name not in settings.without}
+    shares = (
+        _shares(updates, peers, unaudited & settings.size_audit)
+        if settings.has("clipping")
+        else np.ones(len(sizes))
+    )
+    return Outcome(evidence, peers.allowance, shares, unproven)
+
+
+def _shares(updates: Updates, peers: Peers, unaudited: np.ndarray) -> np.ndarray:
+    strides = peers.stride.clip(0, np.where(unaudited, _UNAUDITED_STRIDE, np.inf)) * length(peers.medians)
+    lengths = ((updates.norms - strides) / peers.usual_norm).clip(0.25)
+    allowance = peers.allowance.clip(max=np.where(unaudited, _UNAUDITED_ALLOWANCE, np.inf))
+    return (_LONGEST * np.exp(peers.leeway("length", np.log(lengths))) * allowance / lengths).clip(max=1)

@@ -1,0 +1,248 @@
+import numpy as np
+import pytest
+from toy_federation import Bowl, Run, Softmax
+
+from fedwarden import Evidence, FedwardenError, Referee, WardenSettings
+from fedwarden.state_file import load_state, save_state
+from fedwarden.strategies.repair import CHECKPOINTS, budget
+
+TENFOLD = [100, 180, 320, 560, 1000]
+EQUAL = [100] * 5
+
+
+def half(round, client):
+    return np.random.default_rng([round, client]).random() < 0.5
+
+
+def update(change, client=4, during=lambda round: True):
+    """An attack that replaces the honest update u with change(u, the others' updates)."""
+
+    def attack(round, sent, honest):
+        if not during(round):
+            return honest[client]
+        others = np.stack([model["w"] - sent["w"] for peer, model in honest.items() if peer < 3])
+        return {"w": (sent["w"] + change(honest[client]["w"] - sent["w"], others)).astype(np.float32)}
+
+    return {client: attack}
+
+
+def blended(client=4, ramp=20):
+    def attack(round, sent, honest):
+        g = max(0, 1 - round / ramp)
+        return {"w": (g * honest[client]["w"] + (1 - g) * 0.05).astype(np.float32)}
+
+    return {client: attack}
+
+
+HONEST = {
+    "three": lambda seed: Run(Bowl([100] * 3, seed)),
+    "no noise": lambda seed: Run(Bowl(EQUAL, seed, noise=0)),
+    "identical": lambda seed: Run(Bowl(EQUAL, seed, noise=0, apart=0)),
+    "twelve weights": lambda seed: Run(Bowl([100] * 7, seed, (4, 3))),
+    "convolution": lambda seed: Run(Bowl([100] * 10, seed, (8, 3, 3, 3))),
+    "half take part": lambda seed: Run(Bowl([100] * 12, seed), present=half),
+    "late joiner": lambda seed: Run(Bowl([100] * 6, seed, apart=0), present=lambda r, c: c < 5 or r > 10),
+    "label skew": lambda seed: Run(Softmax([300] * 10, seed, skew=0.5)),
+    "tenfold": lambda seed: Run(Softmax(TENFOLD, seed)),
+    "one giant": lambda seed: Run(Softmax([100] * 4 + [1000], seed, rate=0.01, skew=100)),
+    "one dwarf": lambda seed: Run(Softmax([600] * 4 + [60], seed)),
+}
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+@pytest.mark.parametrize("federation", HONEST)
+def test_no_honest_client_is_excluded(federation, seed):
+    run = HONEST[federation](seed).play(20)
+    assert not [event for record in run.records for event in record.events if event.kind == "excluded"]
+
+
+@pytest.mark.parametrize(
+    ("attack", "test"),
+    [
+        (update(lambda u, others: u + 2 * (np.arange(300) == 7)), "median-du"),
+        (
+            update(lambda u, others: u + np.random.default_rng(u.view(np.uint32)).choice([-0.07, 0.07], 300)),
+            "distance",
+        ),
+        (update(lambda u, others: u + 0.04), "persistent"),
+        (update(lambda u, others: -u), "opposition"),
+        (update(lambda u, others: others.mean(0) + others.std(0), during=lambda round: round > 15), "echo"),
+        (blended(), "opposition"),
+    ],
+)
+def test_each_test_excludes_its_attacker_and_the_model_is_right(attack, test):
+    run = Run(Bowl(EQUAL, 100), attack).play(30)
+    assert run.excluded == {4}
+    assert any(e.scores[test].value > e.scores[test].threshold for e in run.entries(4) if test in e.scores)
+    without_attacker = Run(Bowl(EQUAL[:4], 100)).play(30)
+    assert run.problem.error(run.model) < 1.2 * run.problem.error(without_attacker.model)
+    verdict = run.referee.verdicts()[4]
+    assert verdict.weight == 0
+    assert "threshold" in " ".join(verdict.reasons)
+
+
+def test_a_trigger_in_the_first_convolution_is_found():
+    class Smooth(Bowl):
+        def train(self, client, model):
+            rows = self.rng.normal(size=(16, 1, 4)).repeat(3, axis=2)
+            hum = (client == 4) * 0.4 * self.rng.normal(size=(16, 1, 1)) * np.resize([1, -1, 0], 12)
+            return {"w": (model["w"] + 0.01 * (rows + hum)).astype(np.float32)}
+
+    run = Run(Smooth(EQUAL, 100, (16, 1, 12))).play(6)
+    assert run.excluded == {4}
+    assert "unusual input" in " ".join(run.referee.verdicts()[4].reasons)
+
+
+@pytest.mark.parametrize(("clients", "attackers"), [(3, 1), (5, 2), (10, 4)])
+def test_colluders_short_of_half_are_all_excluded(clients, attackers):
+    guilty = set(range(clients - attackers, clients))
+    attacks = {client: blended(client)[client] for client in guilty}
+    assert Run(Bowl([100] * clients, 100), attacks).play(20).excluded == guilty
+
+
+def test_a_sleeper_gets_nothing_into_the_model():
+    run = Run(Bowl(EQUAL, 100), update(lambda u, others: u + 1, during=lambda round: round > 30)).play(35)
+    assert [entry.status for entry in run.entries(4)[29:]] == ["used", "held", "held", *["excluded"] * 3]
+    assert "times its peers'" in run.entries(4)[30].reason
+
+
+def test_switching_on_and_off_does_not_help():
+    run = Run(Bowl(EQUAL, 100), update(lambda u, others: u + 1, during=lambda round: round % 6 < 3)).play(30)
+    assert run.excluded == {4}
+    assert not run.rounds_of("readmitted", 4)
+
+
+def test_a_client_that_stops_attacking_is_readmitted():
+    run = Run(Bowl(EQUAL, 100), update(lambda u, others: u + 1, during=lambda round: round < 7)).play(20)
+    assert run.rounds_of("excluded", 4) == [3]
+    assert len(run.rounds_of("readmitted", 4)) == 1
+    assert run.referee.verdicts()[4].weight == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("claim", [1000, 10**18])
+def test_a_false_size_buys_no_allowance(claim):
+    run = Run(Softmax(EQUAL, 100, skew=100), blended(ramp=10), claims={4: claim}).play(25)
+    assert run.excluded == {4}
+    assert max(entry.weight for entry in run.entries(4)) <= 0.5
+
+
+def test_an_absurd_size_cannot_excuse_a_far_update():
+    replies = {client: ({"w": np.full(2, 1 + client / 100)}, 10) for client in range(6)}
+    ruling = Referee().judge(1, {"w": np.zeros(2)}, replies | {6: ({"w": np.full(2, 9.0)}, 10**9)})
+    assert list(ruling.weights) == list(range(6))
+
+
+def test_an_overlong_update_that_passes_the_tests_is_shortened():
+    rng, sent = np.random.default_rng(0), {"w": np.zeros(2000)}
+    replies = {c: ({"w": (1.6 if c == 4 else 1) * rng.normal(size=2000)}, 10) for c in range(5)}
+    ruling = Referee().judge(1, sent, replies)
+    assert all(ruling.models[client]["w"] is replies[client][0]["w"] for client in range(4))
+    share = ruling.record.clients[4].clipped_to
+    assert 0.8 < share < 1
+    np.testing.assert_allclose(ruling.models[4]["w"], share * replies[4][0]["w"])
+
+
+def test_with_two_clients_it_says_that_it_cannot_judge():
+    run = Run(Bowl([100, 100], 0), update(lambda u, others: u + 9, client=1)).play(6)
+    assert not run.excluded
+    assert any("cannot judge" in note for note in run.records[-1].notes)
+
+
+class Unwatched(Bowl):
+    """Honest training never touches the second half of the weights, so what is planted there stays."""
+
+    def train(self, client, model):
+        reply = super().train(client, model)
+        reply["w"][150:] = model["w"][150:]
+        return reply
+
+
+def creeping(start, client=4):
+    def attack(round, sent, honest):
+        reply = honest[client]["w"].copy()
+        reply[150:] += 0 if round < start else 0.025 if round < start + 4 else 1
+        return {"w": reply}
+
+    return {client: attack}
+
+
+def test_repair_takes_out_what_got_through():
+    planted = {}
+    for without in ((), ("repair",)):
+        run = Run(Unwatched(EQUAL, 100, apart=0.02), creeping(25), without=without).play(40)
+        assert run.excluded == {4}
+        assert bool(run.rounds_of("repaired")) == (not without)
+        planted[without] = run.model["w"][150:].mean()
+    assert planted[()] < 0.6 * planted[("repair",)]
+
+
+def test_attackers_in_turn_cannot_stall_training_or_fill_the_store():
+    attacks = {client: creeping(25 + 8 * turn, client)[client] for turn, client in enumerate(range(7, 13))}
+    run = Run(Unwatched([100] * 13, 100, apart=0.02), attacks).play(80)
+    state = run.referee.state_dict()["repair"]
+    assert run.excluded == set(attacks)
+    assert 0 < state["undone"] <= budget(80)
+    assert len(state["kept"]) <= CHECKPOINTS
+
+
+def test_a_restored_referee_goes_on_as_the_first_would(tmp_path):
+    whole = Run(Bowl(EQUAL, 100, (20, 5, 100)), blended()).play(12)
+    broken = Run(Bowl(EQUAL, 100, (20, 5, 100)), blended())
+    for _ in range(4):
+        save_state(tmp_path / "state", broken.play(3).referee.state_dict())
+        broken.referee = Referee()
+        broken.referee.load_state_dict(load_state(tmp_path / "state"))
+    assert broken.records == whole.records
+    assert broken.referee.verdicts() == whole.referee.verdicts()
+
+
+def test_exclusion_by_hand_lasts_until_readmission_and_is_recorded():
+    run = Run(Bowl(EQUAL, 100)).play(2)
+    run.referee.exclude(1, "contract ended")
+    assert run.play(10).referee.verdicts()[1].reasons == ["Excluded by hand: contract ended"]
+    run.referee.readmit(1, "renewed")
+    assert not run.play(1).excluded
+    assert (run.rounds_of("excluded", 1), run.rounds_of("readmitted", 1)) == ([3], [13])
+
+
+def test_the_literal_detector_on_a_worked_case():
+    referee = Referee(WardenSettings(literal_delta=1, interval=1, baselines={}, size_audit=False))
+    sent = {"w": np.zeros(2)}
+    for round, replies in enumerate(
+        [[[0, 0], [0, 0], [0, 0], [50, 50]], [[1, 0], [2, 0], [3, 0], [50, 55]]], 1
+    ):
+        ruling = referee.judge(
+            round, sent, {c: ({"w": np.array(w, float)}, 1) for c, w in enumerate(replies)}
+        )
+    scores = [entry.scores["median-du"] for entry in ruling.record.clients]
+    assert [(score.value, score.threshold) for score in scores] == [(1, 2), (1, 2), (2, 2), (5, 2)]
+    assert list(ruling.weights) == [0, 1, 2]
+
+
+def test_an_enforcing_baseline_holds_twins_back_and_an_observer_does_not():
+    twin = {4: lambda round, sent, honest: honest[5]}
+    statuses = {}
+    for mode in ("observe", "enforce"):
+        run = Run(Bowl([100] * 6, 100, rate=0), twin, baselines={"foolsgold": mode}).play(1)
+        statuses[mode] = [entry.status for entry in run.records[0].clients]
+    assert statuses == {"observe": ["used"] * 6, "enforce": ["used"] * 4 + ["held"] * 2}
+
+
+def test_quality_inference_without_server_data_is_never_silently_skipped():
+    with pytest.raises(FedwardenError, match="data on the server"):
+        Referee(WardenSettings(baselines={"quality-inference": "enforce"}))
+    run = Run(Bowl(EQUAL, 0), baselines={"quality-inference": "observe"}).play(1)
+    assert any("Quality Inference" in note for note in run.records[0].notes)
+
+
+def test_no_detector_can_put_out_half_of_the_clients():
+    class Paranoid:
+        name = "paranoid"
+
+        def score(self, state, updates):
+            return state, {client: Evidence(2.0 + client, 1.0, "Just so.") for client in updates.clients}
+
+    run = Run(Bowl(EQUAL, 100))
+    run.referee = Referee(detectors=[Paranoid()])
+    assert run.play(9).excluded == {3, 4}
+    assert all(sum(entry.status == "used" for entry in record.clients) == 3 for record in run.records)

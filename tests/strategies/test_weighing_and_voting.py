@@ -1,0 +1,67 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedwarden.strategies.voting import Votes
+from fedwarden.strategies.weighing import cap_sizes
+
+
+@pytest.mark.parametrize(
+    ("sizes", "largest", "capped"),
+    [
+        ([1000, 40, 30, 20, 10], 1, [100, 40, 30, 20, 10]),
+        ([1000, 40, 30, 20, 10], 2, [30, 30, 30, 20, 10]),
+        ([7, 7, 7], None, [7, 7, 7]),
+        ([5, 90], None, [5, 5]),
+        ([9], None, [9]),
+    ],
+)
+def test_worked_caps(sizes, largest, capped):
+    assert cap_sizes(sizes, largest) == capped
+
+
+@given(st.lists(st.integers(1, 2**63 - 1) | st.integers(1, 100), min_size=2, max_size=40))
+def test_the_cap_is_the_highest_under_which_the_largest_fifth_holds_half(sizes):
+    def holds(cap):
+        ordered = sorted((min(size, cap) for size in sizes), reverse=True)
+        return 2 * sum(ordered[: max(1, len(sizes) // 5)]) <= sum(ordered)
+
+    cap = max(cap_sizes(sizes))
+    assert cap_sizes(sizes) == [min(size, cap) for size in sizes]
+    assert holds(cap)
+    assert cap == max(sizes) or not holds(cap + 1)
+
+
+def by_interval(suspicions, length=1):
+    votes, verdicts = Votes(), ""
+    for suspicion in suspicions:
+        votes.add_to_interval(suspicion, length)
+        verdicts += "X" if votes.excluded else "."
+    return verdicts
+
+
+def by_window(rounds):
+    votes, verdicts = Votes(), ""
+    for mark in rounds:
+        votes.add_to_window(mark == "!")
+        verdicts += "X" if votes.excluded else "."
+    return verdicts
+
+
+def test_the_papers_vote_needs_a_majority_and_a_tie_changes_nothing():
+    assert by_interval([0, 2, 2, 0, 0]) == "..XX."
+
+
+def test_an_interval_votes_by_its_mean():
+    assert by_interval([0.5, 0.5, 2.1], length=3) == "..X"
+    assert by_interval([0.5, 0.5, 1.9], length=3) == "..."
+
+
+def test_the_fast_vote_ignores_an_honest_past_and_doubles_the_probation():
+    assert by_window("." * 50 + "!.!.!") == "." * 54 + "X"
+    assert by_window("!!!" + "." * 7) == ".." + "X" * 6 + ".."
+    assert by_window("!!!......!!!" + "." * 13).endswith("..." + "X" * 12 + "..")
+
+
+def test_a_relapse_restarts_the_probation():
+    assert by_window("!!!.....!......") == ".." + "X" * 12 + "."
