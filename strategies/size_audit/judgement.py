@@ -95,10 +95,11 @@ def _beyond_doubt(
     scores, factors = scores / lenient, factors / lenient
     above_typical = clients.sizes - np.median(clients.sizes[clients.trusted])
     sure = (scores > _CLEAR) & (factors > _LARGE_FACTOR)
-    if clients.trusted.sum() < _SMALL_FEDERATION:
-        # Four peers cannot show how odd an honest hospital may be, so the report must stand out too.
+    if found.fitted.sum() < _SMALL_FEDERATION:
+        # A few peers cannot show how odd an honest hospital may be, so the report must stand out too.
         towering = clients.sizes > found.curves.highest + TOWERING
-        sure &= foreign | towering | (short & (scores > _OVERWHELMING) & (above_typical > -_SMALL_FACTOR))
+        least_report = -_SMALL_FACTOR if found.fitted.sum() >= 4 else _SMALL_FACTOR
+        sure &= foreign | towering | (short & (scores > _OVERWHELMING) & (above_typical > least_report))
     elif not fixed_steps:
         sure |= (scores > np.where(short, _CLEAR + 0.5, _OVERWHELMING)) & (factors > _SMALL_FACTOR)
     # With an ordinary report, a foreign update is a matter for the poison tests alone.
