@@ -5,6 +5,8 @@ x-container: &container
   image: fedwarden:local
   pull_policy: never
   init: true
+  environment:
+    OMP_NUM_THREADS: ${FEDWARDEN_COMPOSE_THREADS:-1}
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -19,8 +21,6 @@ x-hospital: &hospital
   <<: *container
   depends_on:
     prepare: {condition: service_completed_successfully}
-  environment:
-    OMP_NUM_THREADS: ${FEDWARDEN_COMPOSE_THREADS:-1}
   networks: [federation]
   volumes: ["seats:/seats", "mailbox:/mailbox"]
   healthcheck:

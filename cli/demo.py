@@ -1,5 +1,6 @@
 """`fedwarden demo`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -52,6 +53,8 @@ def demo(
     from fedwarden.cli.demo_settings import read_demo_settings
 
     chosen = read_demo_settings(settings, options, assignments or ())
+    # Before torch and NumPy start their pools: threads that outnumber the cores spin, waiting for each other.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // len(chosen.behaviours()))))
 
     from fedwarden.cli.demo_processes import run_demo
 

@@ -13,8 +13,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-
 from fedwarden.cli.demo_stage import new_run_folder, server_settings, set_stage, unmask
 from fedwarden.client.join import join, load, show_log, warm_up
 from fedwarden.credentials import throwaway
@@ -48,12 +46,11 @@ def run_demo(settings: DemoSettings) -> None:
 def _clients(sites: Mapping[str, SiteSettings], folder: Path) -> Iterator[list[Connection]]:
     """Start the clients, before gRPC starts a thread here, and wait until each has loaded its data."""
     warm_up()
-    threads = max(1, torch.get_num_threads() // len(sites))
     processes, pipes = [], {}
     try:
         for name, site in sites.items():
             pipes[name], theirs = _PROCESSES.Pipe()
-            process = _PROCESSES.Process(target=_client, args=(site, folder / name, threads, theirs))  # type: ignore[attr-defined]
+            process = _PROCESSES.Process(target=_client, args=(site, folder / name, theirs))  # type: ignore[attr-defined]
             process.start()
             processes.append(process)
             theirs.close()
@@ -72,11 +69,10 @@ def _clients(sites: Mapping[str, SiteSettings], folder: Path) -> Iterator[list[C
             process.join()
 
 
-def _client(site: SiteSettings, credentials: Path, threads: int, parent: Connection) -> None:
+def _client(site: SiteSettings, credentials: Path, parent: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, args=(credentials.parent,), daemon=True).start()
-    torch.set_num_threads(threads)
     show_log(logging.WARNING, f"{credentials.name}:")
     try:
         load(site)

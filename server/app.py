@@ -24,7 +24,11 @@ def main(grid: Grid, context: Context) -> None:
     own, screen = context.node_config, Screen()
     secret, scene = int(own["secret"]) if "secret" in own else None, str(own.get("scene", ""))
     with sole_server(settings.out):
-        summary = Coordinator(grid, settings, settings.out, screen, secret=secret, scene=scene).run()
+        try:
+            summary = Coordinator(grid, settings, settings.out, screen, secret=secret, scene=scene).run()
+        except KeyboardInterrupt:
+            screen.say(f"Stopped. To resume, run the same command with --out {settings.out}")
+            raise
         screen.verdicts(summary)
         screen.say(f"Model: {settings.out / MODEL}")
         screen.say(f"Report: {write_report(settings.out)}")

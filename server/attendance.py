@@ -44,7 +44,7 @@ class Attendance:
     def __init__(self, grid: Grid, settings: CoordinatorSettings, screen: Screen) -> None:
         self._grid, self._settings, self._screen = grid, settings, screen
         self._events: list[Event] = []
-        self._recorded: set[str] = set()
+        self.revoked: dict[int, str] = {}
         self.quorum = settings.quorum or max(2, (settings.hospitals or 0) // 2 + 1)
 
     def gather(self, count: int = 0) -> Names:
@@ -89,9 +89,14 @@ class Attendance:
         causes = "; ".join(f"{name}: {cause!r}" for name, cause in list(missing.items())[:5])
         return f"{answered} hospitals answered and {needed} must ({causes})"
 
-    def recall(self, records: Iterable[RoundRecord]) -> None:
-        """A restarted grid repeats every revocation. Those in `records` are not recorded again."""
-        self._recorded = {e.text for record in records for e in record.events if e.kind == "revoked"}
+    def remember(self, record: RoundRecord) -> None:
+        """Follow the revocations on the record. A hospital can come back with a new key."""
+        for client in record.clients:
+            if client.status != "absent":
+                self.revoked.pop(client.node_id, None)
+        for event in record.events:
+            if event.kind == "revoked" and event.node_id is not None:
+                self.revoked[event.node_id] = event.text
 
     def note(self, events: Iterable[Event]) -> None:
         """Show events now, and keep them for the round's record."""
@@ -105,6 +110,6 @@ class Attendance:
         return events
 
     def _hear_grid(self) -> None:
-        # Only the gRPC Grid knows of revocations and refused connections.
+        # Only the gRPC Grid knows of revocations and refused connections. It repeats the former on a restart.
         heard: list[Event] = getattr(self._grid, "drain_events", list)()
-        self.note(event for event in heard if event.text not in self._recorded)
+        self.note(event for event in heard if event.text not in self.revoked.values())

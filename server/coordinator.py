@@ -58,6 +58,8 @@ class Coordinator:
         self._defence = build_defence(settings, self._state.secret, accuracy)
         if self._state.defence is not None:
             self._defence.load_state_dict(self._state.defence)
+        for record, _ in self._store.folder.stream():
+            self._attendance.remember(record)
 
     def run(self) -> RunSummary:
         state, settings = self._state, self._settings
@@ -66,7 +68,6 @@ class Coordinator:
             self._screen.say(f"The run in {self._out} has already finished.")
             return summary
         if state.round:
-            self._attendance.recall(record for record, _ in self._store.folder.stream())
             self._attendance.note([Event(kind="resumed", text=f"Resumed after round {state.round}.")])
             self._attendance.gather(min(state.attended, settings.hospitals or state.attended))
         else:
@@ -74,8 +75,9 @@ class Coordinator:
         with self._screen.progress(state.round, settings.rounds):
             while state.round < settings.rounds:
                 record = self._play_round(state.round + 1)
-                shown = self._attendance.take_events()
-                self._store.commit(state, record.model_copy(update={"events": shown + record.events}))
+                whole = record.model_copy(update={"events": self._attendance.take_events() + record.events})
+                self._store.commit(state, whole)
+                self._attendance.remember(whole)
                 summary = self._publish()
                 self._screen.round(record)
         return summary
@@ -144,6 +146,10 @@ class Coordinator:
     def _publish(self) -> RunSummary:
         state, settings = self._state, self._settings
         verdicts = sorted(self._defence.verdicts(), key=lambda verdict: (verdict.name, verdict.node_id))
+        clients = [ClientSummary(**verdict.model_dump()) for verdict in verdicts]
+        for client in clients:
+            if revocation := self._attendance.revoked.get(client.node_id):
+                client.weight, client.reasons = 0.0, [revocation, *client.reasons]
         summary = RunSummary(
             finished=state.round == settings.rounds,
             rounds=state.round,
@@ -152,7 +158,7 @@ class Coordinator:
             seed=settings.seed,
             synthetic=settings.synthetic,
             classes=list(self._task.classes),
-            clients=[ClientSummary(**verdict.model_dump()) for verdict in verdicts],
+            clients=clients,
             **(state.evaluation or {}),
         )
         self._store.publish(state.model, summary)

@@ -154,4 +154,4 @@ def _verdict(client: ClientSummary) -> Text:
         return Text(f"excluded since round {client.excluded_since}", "red")
     if client.overstated:
         return Text("overstated", "yellow")
-    return Text("kept", "green")
+    return Text("not flagged", "green")

@@ -110,4 +110,5 @@ def test_the_run_outlasts_frozen_killed_and_revoked_hospitals_and_records_it(sit
     next_round_has("a", "used")
     events = [event for record in rounds_in(site.out) for event in record.events]
     assert [event.node_id for event in events if event.kind == "revoked"] == [node_id_of("d")]
+    assert "d was revoked" in RunFolder(site.out).summary().clients[3].reasons[0]
     assert any("under review" in event.text for event in events)
