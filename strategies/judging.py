@@ -8,9 +8,6 @@ from fedwarden.strategies.scoring import Findings
 from fedwarden.strategies.standing import Standing
 from fedwarden.warden_settings import WardenSettings
 
-_ROUNDS_BEFORE_AUDIT = 2
-"""A giant may be honest. Until the audit can tell, it is held back without a vote against it."""
-
 
 def judge_round(
     round: int,
@@ -33,9 +30,12 @@ def judge_round(
                 events.append(Event(kind="overstated", node_id=client, text=audit.reason))
             standing.audit = audit
         against = [evidence.reason for evidence in findings.votes_on(client) if evidence.suspect]
+        # A giant may be honest: until its size is confirmed, it is at worst held back.
+        awaits_audit = client in findings.unproven
+        if awaits_audit and (against or findings.let_through[client] < 1):
+            against.append("Only its reported size could explain that update, and it is not yet confirmed.")
         standing.evidence = against or standing.evidence
         was_excluded, was_voted_out = standing.excluded, standing.votes.excluded
-        awaits_audit = client in findings.unproven and standing.rounds < _ROUNDS_BEFORE_AUDIT
         if suspicion is not None and not awaits_audit and (was_voted_out or exclusions_left > 0):
             standing.votes.add_to_interval(suspicion, settings.interval)
             if settings.has("fast-vote"):

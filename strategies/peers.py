@@ -16,7 +16,8 @@ _SPREADS = 2
 _WIDEST_SPREAD = 0.7
 _SPREAD_MEMORY = 0.7
 _MAD_TO_DEVIATION = 1.4826
-_SIZES_DIFFER = np.log(2)
+_SLOPES = np.array([0, 0.3])
+"""Against log size: no effect, or the usual one of whole epochs. An attacker could tilt a fitted line."""
 _SMALL = 1.5
 _COMPARED = 9
 _ORDINARY_COSINE = 0.17
@@ -30,14 +31,16 @@ class Peers:
         self._spreads, self._clients, self.reference = spreads, updates.clients, reference
         self.relative_sizes = relative = sizes / self.median(sizes)
         self.usual_norm = max(self.median(found.norms), 1e-30)
-        self.medians = found.sketches - found.residuals
-        along = dot(found.residuals, self.medians) / length(self.medians) ** 2
-        self.stride = along.clip(np.minimum(relative - 1, 0), np.maximum(relative - 1, 0))
+        self.medians = found.medians
+        self.stride = (found.progress - 1).clip(np.minimum(relative - 1, 0), np.maximum(relative - 1, 0))
         """How much further than its peers a client went their way, as far as its size explains that."""
         self.unexplained = found.residuals - self.stride.astype(np.float32)[:, None] * self.medians
-        # A large client takes more steps and a small one's are noisier: both go with a square root.
-        # Claiming to be small costs more weight than the allowance is worth.
-        by_size = np.sqrt(np.maximum(relative, 1 / (_SMALL * relative)).clip(1))
+        # A large client takes more steps and a small one's are noisier: both go with a square root, unless
+        # the small clients, who gain nothing by it, show that updates grow faster with size.
+        small = reference & (relative < 1 / _SMALL)
+        growths = np.log(found.norms[small].clip(1e-30) / self.usual_norm) / np.log(relative[small])
+        growth = self._remembered("growth", np.median(growths).clip(0.5, 1) if small.sum() > 1 else 0.5)
+        by_size = np.maximum(relative**growth, (_SMALL * relative) ** -0.5).clip(1)
         self.allowance = np.maximum(by_size, 1 + self.stride)
         drawn = np.random.default_rng([updates.seed, updates.round]).permutation(np.flatnonzero(reference))
         self.chance = self._remembered("chance", _chance(self.unexplained[drawn[:_COMPARED]]))
@@ -49,12 +52,9 @@ class Peers:
     def leeway(self, name: str, values: np.ndarray, widest: float = _WIDEST_SPREAD) -> float:
         """What to add to a margin on `values`, for how much the peers differ in them apart from size."""
         values, log_sizes = values[self.reference], np.log(self.relative_sizes[self.reference])
-        order = np.argsort(log_sizes)
-        small, large = order[: len(order) // 2], order[-(len(order) // 2) :]
-        run = np.median(log_sizes[large]) - np.median(log_sizes[small])
-        if run > _SIZES_DIFFER:
-            values = values - log_sizes * (np.median(values[large]) - np.median(values[small])) / run
-        spread = _MAD_TO_DEVIATION * float(np.median(np.abs(values - np.median(values))))
+        levelled = values - _SLOPES[:, None] * log_sizes
+        deviations = np.abs(levelled - np.median(levelled, 1, keepdims=True))
+        spread = _MAD_TO_DEVIATION * float(np.median(deviations, 1).min())
         return _SPREADS * max(self._remembered(name, min(spread, widest)), self.chance)
 
     def against(
@@ -68,7 +68,7 @@ class Peers:
         }
 
     def _remembered(self, name: str, value: float) -> float:
-        self._spreads[name] = value + _SPREAD_MEMORY * (self._spreads.get(name, value) - value)
+        self._spreads[name] = float(value) + _SPREAD_MEMORY * float(self._spreads.get(name, value) - value)
         return self._spreads[name]
 
 

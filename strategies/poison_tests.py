@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.state_file import State
+from fedwarden.strategies.allowance import believed_sizes
 from fedwarden.strategies.direction import echo, opposition
 from fedwarden.strategies.evidence import Evidence
 from fedwarden.strategies.median_du import Residuals
@@ -19,9 +20,6 @@ from fedwarden.warden_settings import WardenSettings
 TESTS = ("median-du", "distance", "persistent", "opposition", "echo", "novelty")
 _LONGEST = 1.4
 """An update counts up to this many times the peers' median length, with leeway and allowance for size."""
-_PLAUSIBLE = 20
-"""A report of more than this many times the median size earns nothing until the audit has seen it."""
-_ROUGH = 2.0
 _UNAUDITED_ALLOWANCE, _UNAUDITED_STRIDE = 1.4, 3
 
 
@@ -33,7 +31,7 @@ class Outcome:
     let_through: np.ndarray
     """The share of each update that may count."""
     unproven: np.ndarray
-    """Who was judged as if of median size, for want of an audit."""
+    """Giants whose size is not yet believed."""
 
 
 def look_for_poison(
@@ -47,17 +45,8 @@ def look_for_poison(
 ) -> Outcome:
     """`travelled` sketches the model's path so far, and `audits` has each client's latest finding."""
     unaudited = np.array([audit is None for audit in audits])
-    usual_size = np.median(updates.sizes[reference])
-    # The audit may doubt a size without accusing anyone. Doubt withdraws an allowance and grants none.
-    supported = [
-        audit.estimate * (1 if audit.overstated else _ROUGH) if audit else np.inf for audit in audits
-    ]
-    sizes = np.minimum(updates.sizes, np.maximum(supported, usual_size))
-    unproven = unaudited & (sizes > _PLAUSIBLE * usual_size) & settings.size_audit
-    sizes[unproven | (settings.fixed_steps & (sizes > usual_size))] = usual_size
-    if not settings.has("size-allowance"):
-        sizes[:] = usual_size
-
+    trust = state.setdefault("trust", {})
+    sizes, unproven = believed_sizes(trust, updates, reference, found.progress, audits, settings)
     peers = Peers(state.setdefault("spreads", {}), updates, found, reference, sizes)
     residuals = Residuals(updates, found, peers)
     tests = {

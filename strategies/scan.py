@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,16 @@ class Scan:
     """Blocks of the update added up under secret random signs (a count sketch)."""
     residuals: np.ndarray
     """The same of the residual."""
+
+    @cached_property
+    def medians(self) -> np.ndarray:
+        return self.sketches - self.residuals
+
+    @cached_property
+    def progress(self) -> np.ndarray:
+        """How far each update goes along the others' median, as a multiple of that median."""
+        along, square = np.vecdot(self.sketches, self.medians), np.vecdot(self.medians, self.medians)
+        return along / square.astype(np.float64).clip(1e-60)
 
 
 def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndarray, seed: int) -> Scan:

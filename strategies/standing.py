@@ -23,7 +23,6 @@ class Standing(BaseModel):
     reported_size: int | None = None
     audit: SizeFinding | None = None
     weight: float = 0.0
-    rounds: int = 0
     claimed: int = 0
     earned: int = 0
     """Reported sizes summed over all its rounds, and over those in which it was not excluded."""
@@ -42,7 +41,6 @@ class Standing(BaseModel):
         return min(reported, self.audit.estimate) if self.audit and self.audit.overstated else reported
 
     def count(self, round: int, reply: Admitted) -> None:
-        self.rounds += 1
         self.claimed += reply.size
         self.earned += 0 if self.excluded else reply.size
         if reply.remarks:
