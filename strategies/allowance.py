@@ -42,6 +42,7 @@ def believed_sizes(
         keeps_pace = _ROUGH * usual * progress[row] > max(reported[row], _TOWERING * usual)
         if audit and (audit.overstated or (audit.score > _DOUBTFUL_SCORE and not keeps_pace)):
             ceiling = max(usual, min(ceiling, audit.estimate * (1 if audit.overstated else _ROUGH)))
+            trust["confirmed"] = 0.0
         elif audit:
             borne_out = audit.estimate if audit.score < _CONFIRMING_SCORE else usual * progress[row]
             trust["confirmed"] = float(max(trust["confirmed"], min(reported[row], _ROUGH * borne_out)))

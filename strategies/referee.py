@@ -177,7 +177,7 @@ class Referee:
             except Refused as why:
                 refusals[client] = str(why)
                 continue
-            self._standing(client).reported_size = admitted[client].size
+            self._standing(client).report(admitted[client].size)
             if client in remarks:
                 admitted[client].remarks.append(remarks[client])
         return admitted, refusals

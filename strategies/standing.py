@@ -24,7 +24,7 @@ class Standing(BaseModel):
     audit: SizeFinding | None = None
     weight: float = 0.0
     claimed: int = 0
-    earned: int = 0
+    earned: float = 0
     """Reported sizes summed over all its rounds, and over those in which it was not excluded."""
 
     @property
@@ -39,6 +39,12 @@ class Standing(BaseModel):
     def audited_size(self) -> int:
         reported = self.reported_size or 0
         return min(reported, self.audit.estimate) if self.audit and self.audit.overstated else reported
+
+    def report(self, size: int) -> None:
+        """A flagged client that lowers its report does not keep what the higher one earned."""
+        if self.overstated and self.reported_size and size < self.reported_size:
+            self.earned *= max(size, self.audited_size) / self.reported_size
+        self.reported_size = size
 
     def count(self, round: int, reply: Admitted) -> None:
         self.claimed += reply.size

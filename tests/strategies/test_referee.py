@@ -246,3 +246,11 @@ def test_no_detector_can_put_out_half_of_the_clients():
     run.referee = Referee(detectors=[Paranoid()])
     assert run.play(9).excluded == {3, 4}
     assert all(sum(entry.status == "used" for entry in record.clients) == 3 for record in run.records)
+
+
+def test_an_overstater_is_paid_for_its_true_size_even_if_it_owns_up_at_the_end():
+    run = Run(Softmax(TENFOLD * 2, 100), claims={2: 3200}).play(12)
+    assert run.referee.verdicts()[2].overstated
+    run.claims.clear()
+    verdict = run.play(1).referee.verdicts()[2]
+    assert verdict.audited_share < 2 * 320 / sum(TENFOLD * 2) < verdict.reported_share
