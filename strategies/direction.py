@@ -7,7 +7,7 @@ from fedwarden.strategies.evidence import Evidence
 from fedwarden.strategies.peers import Peers, dot, length, recall, retain
 from fedwarden.strategies.updates import Updates
 
-_BACKWARDS = 0.1
+_BACKWARDS = 0.15
 _OPPOSITION_MARGIN = 0.3
 _ECHO_MARGIN, _ECHO_PER_SIZE, _ECHO_MEMORY = 0.2, 0.15, 0.5
 

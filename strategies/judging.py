@@ -36,8 +36,9 @@ def judge_round(
             against.append("Only its reported size could explain that update, and it is not yet confirmed.")
         standing.evidence = against or standing.evidence
         was_excluded, was_voted_out = standing.excluded, standing.votes.excluded
-        if suspicion is not None and not awaits_audit and (was_voted_out or exclusions_left > 0):
-            standing.votes.add_to_interval(suspicion, settings.interval)
+        votes = suspicion is not None and not (awaits_audit or standing.vouched)
+        if votes and (was_voted_out or exclusions_left > 0):
+            standing.votes.add_to_interval(suspicion or 0, settings.interval)
             if settings.has("fast-vote"):
                 standing.votes.add_to_window(bool(against))
             exclusions_left -= standing.votes.excluded - was_voted_out
@@ -45,7 +46,12 @@ def judge_round(
         if standing.excluded != was_excluded:
             events.append(_change(round, client, standing))
         held = client in findings.rejected
-        if against and settings.has("holding") and holds_left > 0 and not (held or standing.excluded):
+        if (
+            against
+            and settings.has("holding")
+            and holds_left > 0
+            and not (held or standing.excluded or standing.vouched)
+        ):
             held, holds_left = True, holds_left - 1
         standing.count(round, reply)
         rejection = [findings.rejected[client]] if client in findings.rejected else []

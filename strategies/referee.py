@@ -25,6 +25,7 @@ from fedwarden.strategies.weighing import cap_sizes, shortened
 from fedwarden.warden_settings import WardenSettings
 
 STATE_FORMAT = 1
+VOUCHED_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -132,8 +133,13 @@ class Referee:
         self._events.append(Event(kind="excluded", node_id=client, text=f"Excluded by hand: {reason}"))
 
     def readmit(self, client: int, reason: str) -> None:
-        """Let `client` back in with its votes cleared. It is judged afresh."""
+        """Let `client` back in with its votes cleared.
+
+        Where the tests had excluded it, its next updates are clipped but not held back: a hospital with
+        patients unlike any other's stands out until the model has learned from it.
+        """
         standing = self._standing(client)
+        standing.vouched = VOUCHED_ROUNDS if standing.votes.excluded else 0
         standing.barred, standing.excluded_since, standing.votes = None, None, Votes()
         self._events.append(Event(kind="readmitted", node_id=client, text=f"Readmitted by hand: {reason}"))
 

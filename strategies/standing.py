@@ -15,6 +15,8 @@ class Standing(BaseModel):
     votes: Votes = Field(default_factory=Votes)
     barred: str | None = None
     """The coordinator's reason, while the client is excluded by hand."""
+    vouched: int = 0
+    """The rounds for which the coordinator's word still outweighs the tests."""
     excluded_since: int | None = None
     evidence: list[str] = []
     """From the last round in which it was suspect."""
@@ -47,6 +49,7 @@ class Standing(BaseModel):
         self.reported_size = size
 
     def count(self, round: int, reply: Admitted) -> None:
+        self.vouched = max(0, self.vouched - 1)
         self.claimed += reply.size
         self.earned += 0 if self.excluded else reply.size
         if reply.remarks:

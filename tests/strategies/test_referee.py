@@ -254,3 +254,11 @@ def test_an_overstater_is_paid_for_its_true_size_even_if_it_owns_up_at_the_end()
     run.claims.clear()
     verdict = run.play(1).referee.verdicts()[2]
     assert verdict.audited_share < 2 * 320 / sum(TENFOLD * 2) < verdict.reported_share
+
+
+def test_overruling_the_tests_buys_five_clipped_rounds():
+    run = Run(Bowl(EQUAL, 100), update(lambda u, others: u + 1)).play(5)
+    run.referee.readmit(4, "known to us")
+    entries = run.play(8).entries(4)[5:]
+    assert [entry.status for entry in entries] == ["used"] * 5 + ["held", "held", "excluded"]
+    assert all(entry.clipped_to < 0.5 for entry in entries[:5])
