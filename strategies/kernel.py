@@ -5,9 +5,12 @@ column. A sorting network, pruned to those outputs, finds them for many coordina
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 LANES = 64
 """Coordinates sorted together: few enough that a hundred clients' worth stays in the first-level cache."""
@@ -36,44 +39,55 @@ def median_network(rows: int) -> np.ndarray:
     return np.array(kept[::-1], np.uint32).reshape(-1, 2)
 
 
+@intrinsic
+def _order(_: Any, work: Any, low: Any, high: Any) -> Any:
+    """Swap lanes between two rows so that row `low` has the lesser of each pair.
+
+    Written as one vector operation, since a loop would check at every step whether the rows overlap.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        rows = builder.bitcast(data, ir.VectorType(ir.FloatType(), LANES).as_pointer())
+        places = [builder.gep(rows, [row]) for row in arguments[1:]]
+        first, second = (builder.load(place, align=4) for place in places)
+        for place, comparison in zip(places, "<>", strict=True):
+            keep_first = builder.fcmp_ordered(comparison, first, second)
+            builder.store(builder.select(keep_first, first, second), place, align=4)
+
+    return numba.void(work, numba.intp, numba.intp), build
+
+
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def find_medians(
     block: np.ndarray, width: int, rows: np.ndarray, network: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `out` with the median of `rows`, and what it becomes without a lower, higher or equal value."""
     count = len(rows)
-    work = np.empty((count, LANES), np.float32)
-    half = np.float32(0.5)
+    room = np.empty((count + 1) * LANES, np.float32)
+    skip = -np.intp(room.ctypes.data) // 4 % 16  # Rows that begin on a cache line load twice as fast.
+    work = room[skip : skip + count * LANES].reshape(count, LANES)
+    below, middle, above = (
+        work[max(count // 2 - 1, 0)],
+        work[count // 2],
+        work[min((count + 1) // 2, count - 1)],
+    )
+    half, odd = np.float32(0.5), count % 2 == 1
     for start in range(0, width, LANES):
+        at = np.uintp(start)
         for place in range(count):
-            source = block[rows[place], start : start + LANES]
-            for lane in range(LANES):
-                work[place, lane] = source[lane]
+            row = np.uintp(rows[place])
+            for lane in range(np.uintp(LANES)):
+                work[place, lane] = block[row, at + lane]
         for step in range(len(network)):
-            low, high = network[step, 0], network[step, 1]
-            for lane in range(LANES):
-                first, second = work[low, lane], work[high, lane]
-                work[low, lane] = min(first, second)
-                work[high, lane] = max(first, second)
-        below, middle, above = (
-            work[max(count // 2 - 1, 0)],
-            work[count // 2],
-            work[min((count + 1) // 2, count - 1)],
-        )
-        median, without_lower = out[0, start : start + LANES], out[1, start : start + LANES]
-        without_higher, without_equal = out[2, start : start + LANES], out[3, start : start + LANES]
-        for lane in range(LANES):
-            without_equal[lane] = half * (below[lane] + above[lane])
-        if count % 2:
-            for lane in range(LANES):
-                median[lane] = middle[lane]
-                without_lower[lane] = half * (middle[lane] + above[lane])
-                without_higher[lane] = half * (below[lane] + middle[lane])
-        else:
-            for lane in range(LANES):
-                median[lane] = without_equal[lane]
-                without_lower[lane] = above[lane]
-                without_higher[lane] = below[lane]
+            _order(work, network[step, 0], network[step, 1])
+        for lane in range(np.uintp(LANES)):
+            low, high = below[lane], above[lane]
+            centre = middle[lane] if odd else half * (low + high)
+            out[0, at + lane] = centre
+            out[1, at + lane] = half * (centre + high) if odd else high
+            out[2, at + lane] = half * (low + centre) if odd else low
+            out[3, at + lane] = half * (low + high)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
@@ -87,30 +101,27 @@ def measure(
     totals: np.ndarray,
 ) -> None:
     """Add each row and its residual to `sketches`; to `totals`, both squared norms and the peak."""
-    residuals = np.empty(width, np.float32)
-    # Without their sign bit floats order as integers do, and the compiler vectorises an integer maximum.
-    residual_bits = residuals.view(np.int32)
-    median, without_lower, without_higher, without_equal = medians[0], medians[1], medians[2], medians[3]
     for row in range(len(block)):
         values, sketch, residual_sketch = block[row], sketches[0, row], sketches[1, row]
-        if left_out[row]:
-            for i in range(width):
-                value, pivot = values[i], median[i]
-                lower, higher, equal = without_lower[i], without_higher[i], without_equal[i]
-                residuals[i] = value - (lower if value < pivot else higher if value > pivot else equal)
-        else:
-            for i in range(width):
-                residuals[i] = values[i] - median[i]
-        norm, distance = np.float32(0), np.float32(0)
+        step = int(left_out[row])
+        median, lower, higher, equal = medians[0], medians[step], medians[2 * step], medians[3 * step]
+        norm, distance, peak = np.float32(0), np.float32(0), np.int32(0)
         for i in range(width):
-            norm += values[i] * values[i]
-            distance += residuals[i] * residuals[i]
-            sketch[i] += signs[i] * values[i]
-            residual_sketch[i] += signs[i] * residuals[i]
-        largest = np.int32(0)
-        for i in range(width):
-            largest = max(largest, np.int32(residual_bits[i] & 0x7FFFFFFF))
-        residual_bits[0] = largest
+            value, pivot, sign, if_lower, if_higher, if_equal = (
+                values[i],
+                median[i],
+                signs[i],
+                lower[i],
+                higher[i],
+                equal[i],
+            )
+            residual = value - (if_lower if value < pivot else if_higher if value > pivot else if_equal)
+            norm += value * value
+            distance += residual * residual
+            sketch[i] += sign * value
+            residual_sketch[i] += sign * residual
+            # Non-negative floats order as their bits do, and the compiler vectorises an integer maximum.
+            peak = max(peak, np.float32(abs(residual)).view(np.int32))
         totals[row, 0] += norm
         totals[row, 1] += distance
-        totals[row, 2] = max(totals[row, 2], residuals[0])
+        totals[row, 2] = max(totals[row, 2], np.int32(peak).view(np.float32))

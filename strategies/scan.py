@@ -1,8 +1,11 @@
 """The one pass over a round's updates. It holds a block of them at a time, never the whole matrix."""
 
-from collections.abc import Iterator, Sequence
+import operator
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -11,6 +14,10 @@ from fedwarden.strategies.updates import Arrays
 
 SKETCH_WIDTH = 8192
 _ROW_PADDING = 16  # Rows a power of two apart would compete for the same cache lines.
+_PARTS = 4  # The same on every machine, so that the sums round alike.
+_WORTH_THREADS = 1000
+
+_Block = list[tuple[str, slice]]
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,38 @@ class Scan:
 
 def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndarray, seed: int) -> Scan:
     """Measure each `models[i] − origins[i]`, over the origins' keys, against the `reference` rows."""
-    keys = list(origins[0])
-    lengths = [origins[0][key].size for key in keys]
-    width = min(SKETCH_WIDTH, sum(lengths))
+    lengths = {key: array.size for key, array in origins[0].items()}
+    width = min(SKETCH_WIDTH, sum(lengths.values()))
+    blocks = list(_blocks(lengths, width))
+    rng = np.random.default_rng(seed)
+    random_signs = rng.integers(2, size=4 * width, dtype=np.int8) * np.float32(2) - 1
+    signs = [
+        np.ones(width, np.float32),
+        *(random_signs[at:] for at in rng.integers(3 * width, size=len(blocks) - 1)),
+    ]
+    signed = list(zip(blocks, signs, strict=True))
+    add_up = partial(_add_up, models, origins, reference, width)
+    if len(models) * len(blocks) < _WORTH_THREADS:
+        parts = [add_up(signed)]
+    else:
+        step = -(-len(blocks) // _PARTS)
+        with ThreadPoolExecutor(min(_PARTS, os.cpu_count() or 1)) as pool:
+            parts = list(pool.map(add_up, (signed[at : at + step] for at in range(0, len(blocks), step))))
+    totals = np.stack([totals for _, totals in parts])
+    norms, distances, _ = np.sqrt(totals.sum(0)).T
+    return Scan(
+        norms, distances, totals[:, :, 2].max(0), *reduce(operator.iadd, (sketches for sketches, _ in parts))
+    )
+
+
+def _add_up(
+    models: Sequence[Arrays],
+    origins: Sequence[Arrays],
+    reference: np.ndarray,
+    width: int,
+    signed_blocks: Sequence[tuple[_Block, np.ndarray]],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel's sketches and totals over these blocks."""
     padded = -(-width // LANES) * LANES
     block = np.zeros((len(models), padded + _ROW_PADDING), np.float32)
     medians = np.empty((4, padded), np.float32)
@@ -50,15 +86,12 @@ def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndar
     rows = np.flatnonzero(reference)
     # The median of two is their mean, which an attacker drags half of its way. Of three, all three count.
     left_out = reference & (len(models) != 3)
-    rng = np.random.default_rng(seed)
-    random_signs = rng.choice(np.array([-1, 1], np.float32), 16 * width)
-    signs = np.ones(width, np.float32)
-    current, pairs = -1, []
-    for pieces in _blocks(lengths, width):
+    current, pairs = None, []
+    for pieces, signs in signed_blocks:
         filled = 0
-        for layer, piece in pieces:
-            if layer != current:
-                current, key = layer, keys[layer]
+        for key, piece in pieces:
+            if key != current:
+                current = key
                 pairs = [
                     (m[key].reshape(-1), o[key].reshape(-1)) for m, o in zip(models, origins, strict=True)
                 ]
@@ -69,8 +102,7 @@ def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndar
             filled = end
         find_medians(block, filled, rows, median_network(len(rows)), medians)
         measure(block, filled, left_out, medians, signs, sketches, totals)
-        signs = random_signs[rng.integers(15 * width) :]
-    return Scan(np.sqrt(totals[:, 0]), np.sqrt(totals[:, 1]), totals[:, 2], *sketches)
+    return sketches, totals
 
 
 def sketch(model: Arrays, seed: int) -> np.ndarray:
@@ -79,15 +111,15 @@ def sketch(model: Arrays, seed: int) -> np.ndarray:
     return scan([model], [nothing], np.ones(1, bool), seed).sketches[0]
 
 
-def _blocks(lengths: Sequence[int], width: int) -> Iterator[list[tuple[int, slice]]]:
+def _blocks(lengths: Mapping[str, int], width: int) -> Iterator[_Block]:
     """Cut layers of these lengths, laid end to end, into blocks of `width` coordinates."""
-    pieces: list[tuple[int, slice]] = []
+    pieces: _Block = []
     room = width
-    for layer, length in enumerate(lengths):
+    for key, length in lengths.items():
         start = 0
         while start < length:
             taken = min(room, length - start)
-            pieces.append((layer, slice(start, start + taken)))
+            pieces.append((key, slice(start, start + taken)))
             start, room = start + taken, room - taken
             if not room:
                 yield pieces

@@ -57,3 +57,15 @@ def test_sketches_keep_inner_products_and_depend_on_the_secret():
     second = {key: array + rng.standard_normal(array.shape, np.float32) for key, array in first.items()}
     assert sketch(first, 1) @ sketch(second, 1) == pytest.approx(flat(first) @ flat(second), rel=0.05)
     assert abs(sketch(first, 1) @ sketch(first, 2)) < 0.3 * flat(first) @ flat(first)
+
+
+def test_threads_give_the_plain_formulas_result():
+    rng = np.random.default_rng(0)
+    updates = rng.standard_normal((21, 50 * SKETCH_WIDTH), np.float32)
+    sent = {"w": np.zeros(updates.shape[1], np.float32)}
+    found = scan([{"w": update} for update in updates], [sent] * 21, np.ones(21, bool), 0)
+    residual = updates[0] - np.median(updates[1:], axis=0)
+    assert (found.peaks[0], found.distances[0]) == pytest.approx(
+        (abs(residual).max(), np.linalg.norm(residual)), rel=1e-4
+    )
+    np.testing.assert_allclose(found.sketches[0], sketch({"w": updates[0]}, 0), atol=1e-4)
