@@ -11,7 +11,7 @@ from fedwarden.errors import FedwardenError
 from fedwarden.instruction import ARRAYS, CONFIG, Instruction
 from fedwarden.records import ClientSummary, Event, RoundRecord, RunSummary
 from fedwarden.server.attendance import Attendance, Names, Sample
-from fedwarden.server.defence import build_defence
+from fedwarden.server.defence import build_defence, build_strategy
 from fedwarden.server.evaluation import Evaluation, OwnData, from_hospitals
 from fedwarden.server.orders import read_orders
 from fedwarden.server.screen import Screen
@@ -49,13 +49,13 @@ class Coordinator:
         self._training = settings.training_from(self._task.training)
         self._own_data = OwnData(self._task, settings.eval_data) if settings.eval_data else None
         accuracy = self._own_data.accuracy if self._own_data else None
-        build_defence(settings, 0, accuracy)  # Bad options must not get into a checkpoint's terms.
+        build_strategy(settings)  # Bad options must not get into a checkpoint's terms.
 
         self._store = RunStore(out)
         model = get_weights(build_model(self._task, settings.seed))
         secret = secrets.randbits(63) if secret is None else secret
         self._state = self._store.open(Checkpoint(self._terms(model, scene), secret, model))
-        self._defence = build_defence(settings, self._state.secret, accuracy)
+        self._defence = build_defence(settings, self._training, self._state.secret, accuracy)
         if self._state.defence is not None:
             self._defence.load_state_dict(self._state.defence)
         for record, _ in self._store.folder.stream():

@@ -11,6 +11,7 @@ from fedwarden.errors import FedwardenError
 from fedwarden.server.undefended import Undefended
 from fedwarden.settings import RunSettings, StrategyName
 from fedwarden.strategies.warden import Warden
+from fedwarden.training_settings import TrainingSettings
 
 # Flower's own defaults turn FedAvgM's momentum off, and make the adaptive steps too long for a CNN.
 _STRATEGIES: dict[StrategyName, tuple[type[flower.FedAvg], dict[str, float]]] = {
@@ -40,11 +41,15 @@ def build_strategy(settings: RunSettings) -> flower.FedAvg:
 
 
 def build_defence(
-    settings: RunSettings, secret: int, accuracy: Callable[[ArrayRecord], float] | None
+    settings: RunSettings,
+    training: TrainingSettings,
+    secret: int,
+    accuracy: Callable[[ArrayRecord], float] | None,
 ) -> Warden | Undefended:
     """It trains every node of the grid that it is shown: the coordinator does the sampling."""
     inner = build_strategy(settings)
     if settings.defence == "none":
         return Undefended(inner)
     needed = "quality-inference" in settings.warden.baselines
-    return Warden(inner, settings.warden, seed=secret, accuracy=accuracy if needed else None)
+    options = settings.warden.model_copy(update={"fixed_steps": True}) if training.steps else settings.warden
+    return Warden(inner, options, seed=secret, accuracy=accuracy if needed else None)

@@ -6,8 +6,10 @@ from flwr.app import Message, MetricRecord, RecordDict
 from run_kit import Blobs, blobs, local_grid, node, result, serve
 
 from fedwarden.errors import FedwardenError
+from fedwarden.server.defence import build_defence
 from fedwarden.server.orders import give_order
-from fedwarden.settings import StrategyName
+from fedwarden.settings import RunSettings, StrategyName
+from fedwarden.training_settings import TrainingSettings
 
 pytestmark = pytest.mark.usefixtures("no_report")
 ATTACKED = ("honest",) * 4 + ("constant:strength=10",)
@@ -62,6 +64,12 @@ def test_an_unknown_strategy_option_is_named_before_anything_is_stored(tmp_path)
             local_grid(tmp_path), tmp_path / "run", strategy="fedavgm", **{"strategy_options.momentum": 0.9}
         )
     assert not (tmp_path / "run/checkpoint.zip").exists()
+
+
+@pytest.mark.parametrize("steps", [0, 5])
+def test_the_size_audit_is_told_when_steps_are_fixed(steps):
+    warden = build_defence(RunSettings(), TrainingSettings(steps=steps), 0, None)
+    assert warden.referee.settings.fixed_steps == bool(steps)
 
 
 def test_the_sample_follows_the_secret_and_the_order_of_replies_does_not_matter(tmp_path):
