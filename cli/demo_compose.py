@@ -36,7 +36,7 @@ def prepare() -> None:
 
     settings = read_demo_settings(None, {}, shlex.split(os.environ["FEDWARDEN_COMPOSE_SET"]))
     build_strategy(settings)
-    services = _services(settings)
+    services = services_for(settings)
     _empty(SEATS, MAILBOX, COORDINATOR)
     stage = set_stage(settings, SEATS, COORDINATOR / "test.share")
     for (name, site), service in zip(stage.sites.items(), services, strict=True):
@@ -116,7 +116,7 @@ def finish() -> None:
     print(f"The results are in {out.name}, in the runs folder on the host.")
 
 
-def _services(settings: DemoSettings) -> list[str]:
+def services_for(settings: DemoSettings) -> list[str]:
     """The service that runs each client. Compose starts the replicas, so its counts must be the settings'."""
     variables = {
         "honest": "HONEST",

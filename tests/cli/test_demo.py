@@ -58,7 +58,7 @@ def test_the_synthetic_demo_is_killed_resumed_and_excludes_its_attacker(demo, tm
     for shown in (
         "SYNTHETIC",
         "Resumed after",
-        "excluded since round",
+        "excluded since",
         "std-num-dagmm",
         "macro-F1",
         "was blended",

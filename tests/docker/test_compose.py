@@ -12,6 +12,10 @@ from uuid import uuid4
 import pytest
 from run_kit import rounds_in, until
 
+from fedwarden.cli.demo_compose import services_for
+from fedwarden.errors import FedwardenError
+from fedwarden.settings import DemoSettings
+
 REPOSITORY = Path(__file__).parents[2]
 BUILD_AND_RUN_SECONDS = 1500
 
@@ -128,3 +132,19 @@ def test_a_bare_up_fails_when_the_server_does_and_the_hospitals_leave(stack):
     assert stack.process.wait(BUILD_AND_RUN_SECONDS) != 0
     assert "the quorum is 1" in docker(*stack.compose, "logs", "server")
     until(lambda: not stack.containers(), "the hospital to leave")
+
+
+def test_each_behaviour_gets_a_replica_of_its_service_or_the_missing_count_is_named(monkeypatch):
+    for name, count in {"HONEST": 2, "BLENDED": 1, "OVERSTATING": 1, "COMPOSE_OTHERS": 2}.items():
+        monkeypatch.setenv(f"FEDWARDEN_{name}", str(count))
+    settings = DemoSettings(honest=2, overstating=1, others=["blended", "free-rider"])
+    assert sorted(services_for(settings)) == [
+        "blended",
+        "honest",
+        "honest",
+        "others",
+        "others",
+        "overstating",
+    ]
+    with pytest.raises(FedwardenError, match="set FEDWARDEN_COMPOSE_OTHERS=3"):
+        services_for(DemoSettings(honest=2, overstating=1, others=["noise"] * 3))
