@@ -27,8 +27,8 @@ _ABLATIONS: dict[Part, str] = {
     "size-allowance": NO_ATTACK,
     "fast-vote": "sleeper",
     "holding": "on-off",
-    "clipping": "insider",
-    "repair": "clean-label",
+    "clipping": "flip-all:strength=1",
+    "repair": "backdoor:strength=1",
 }
 
 

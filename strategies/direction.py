@@ -1,4 +1,4 @@
-"""Two tests of where an update points, for attackers whose updates have an ordinary length."""
+"""Readings of where an update points, for attackers whose updates have an ordinary length."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fedwarden.strategies.updates import Updates
 _BACKWARDS = 0.15
 _OPPOSITION_MARGIN = 0.3
 _ECHO_MARGIN, _ECHO_PER_SIZE, _ECHO_MEMORY = 0.2, 0.15, 0.5
+_DISSENT_MEMORY = 0.5
 
 
 def opposition(updates: Updates, peers: Peers, travelled: np.ndarray) -> dict[int, Evidence]:
@@ -61,3 +62,13 @@ def echo(memory: State, updates: Updates, peers: Peers) -> dict[int, Evidence]:
         )
         for client, value, limit in zip(updates.clients, excess.tolist(), limits.tolist(), strict=True)
     }
+
+
+def dissent(memory: State, updates: Updates, peers: Peers) -> np.ndarray:
+    """By how much each client's cosine with the others' median has lately been below its peers'."""
+    cosines = dot(updates.sketches, peers.medians) / length(updates.sketches) / length(peers.medians)
+    clients = list(map(str, updates.clients))
+    earlier = np.array([memory.get(client, 0.0) for client in clients])
+    gaps = _DISSENT_MEMORY * earlier + (1 - _DISSENT_MEMORY) * (peers.median(cosines) - cosines)
+    memory.update(zip(clients, gaps.tolist(), strict=True))
+    return gaps

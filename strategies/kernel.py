@@ -80,7 +80,7 @@ def find_medians(
             for lane in range(np.uintp(LANES)):
                 work[place, lane] = block[row, at + lane]
         for step in range(len(network)):
-            _order(work, network[step, 0], network[step, 1])
+            _order(work, network[step, 0], network[step, 1])  # type: ignore[call-arg]
         for lane in range(np.uintp(LANES)):
             low, high = below[lane], above[lane]
             centre = middle[lane] if odd else half * (low + high)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.allowance import believed_sizes
-from fedwarden.strategies.direction import echo, opposition
+from fedwarden.strategies.direction import dissent, echo, opposition
 from fedwarden.strategies.evidence import Evidence
 from fedwarden.strategies.median_du import Residuals
 from fedwarden.strategies.novelty import novelty
@@ -21,6 +21,8 @@ TESTS = ("median-du", "distance", "persistent", "opposition", "echo", "novelty")
 _LONGEST = 1.4
 """An update counts up to this many times the peers' median length, with leeway and allowance for size."""
 _UNAUDITED_ALLOWANCE, _UNAUDITED_STRIDE = 1.4, 3
+_CONFLICT = 0.03
+_HARMLESS_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -58,16 +60,27 @@ def look_for_poison(
         "novelty": lambda: novelty(state.setdefault("novelty", {}), updates, peers),
     }
     evidence = {name: tests[name]() for name in TESTS if name not in settings.without}
-    shares = (
-        _shares(updates, peers, unaudited & settings.size_audit)
-        if settings.has("clipping")
-        else np.ones(len(sizes))
-    )
+    shares = np.ones(len(sizes))
+    if settings.has("clipping"):
+        shares = _by_length(updates, peers, unaudited & settings.size_audit)
+        if biases := evidence.get("persistent"):
+            gaps = dissent(state.setdefault("dissent", {}), updates, peers)
+            shares *= _by_dissent(np.array([bias.score for bias in biases.values()]), gaps, peers)
     return Outcome(evidence, peers.allowance, shares, unproven)
 
 
-def _shares(updates: Updates, peers: Peers, unaudited: np.ndarray) -> np.ndarray:
+def _by_length(updates: Updates, peers: Peers, unaudited: np.ndarray) -> np.ndarray:
     strides = peers.stride.clip(0, np.where(unaudited, _UNAUDITED_STRIDE, np.inf)) * length(peers.medians)
     lengths = ((updates.norms - strides) / peers.usual_norm).clip(0.25)
     allowance = peers.allowance.clip(max=np.where(unaudited, _UNAUDITED_ALLOWANCE, np.inf))
     return (_LONGEST * np.exp(peers.leeway("length", np.log(lengths))) * allowance / lengths).clip(max=1)
+
+
+def _by_dissent(biases: np.ndarray, gaps: np.ndarray, peers: Peers) -> np.ndarray:
+    """A large honest client has a lasting bias or disagrees with its peers, but seldom both at once.
+
+    That is too weak a sign to accuse on, so it only brings the client's pull down towards a harmless one.
+    """
+    conflict = np.log(biases).clip(0) * (gaps - peers.chance).clip(0)
+    weights = peers.relative_sizes / peers.relative_sizes[peers.reference].sum()
+    return np.maximum(_CONFLICT / conflict.clip(_CONFLICT), _HARMLESS_WEIGHT / weights).clip(max=1)

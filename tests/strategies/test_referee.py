@@ -262,3 +262,17 @@ def test_overruling_the_tests_buys_five_clipped_rounds():
     entries = run.play(8).entries(4)[5:]
     assert [entry.status for entry in entries] == ["used"] * 5 + ["held", "held", "excluded"]
     assert all(entry.clipped_to < 0.5 for entry in entries[:5])
+
+
+def test_a_large_dissenter_is_shortened_without_being_accused():
+    rng, referee, sent = (
+        np.random.default_rng(0),
+        Referee(WardenSettings(size_audit=False)),
+        {"w": np.zeros(4000)},
+    )
+    common, own = rng.normal(size=4000), rng.normal(size=(5, 4000))
+    for round in range(1, 6):
+        steps = np.vstack([0.6 * common + own[:4], 1.5 * own[4]]) + 0.5 * rng.normal(size=(5, 4000))
+        ruling = referee.judge(round, sent, {c: ({"w": steps[c]}, 200 if c == 4 else 100) for c in range(5)})
+    assert [entry.status for entry in ruling.record.clients] == ["used"] * 5
+    assert [entry.clipped_to < 0.5 for entry in ruling.record.clients] == [False] * 4 + [True]
