@@ -2,11 +2,10 @@
 
 import os
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from fedwarden.cli import bench, client, data, demo, enrol, federation, flower, predict, report, server
 from fedwarden.errors import FedwardenError
 
 app = typer.Typer(
@@ -23,11 +22,8 @@ def _keep_flower_offline() -> None:
     os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 
-# Each module has `register(app)`, which adds its commands.
-_COMMANDS = ("demo", "server", "client", "federation", "enrol", "data", "predict", "report", "bench", "flower")
-for _name in _COMMANDS:
-    if find_spec(f"fedwarden.cli.{_name}"):
-        import_module(f"fedwarden.cli.{_name}").register(app)
+for _module in (demo, server, client, federation, enrol, data, predict, report, bench, flower):
+    _module.register(app)
 
 
 def main() -> None:

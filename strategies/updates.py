@@ -34,4 +34,6 @@ class Updates:
 
     def delta(self, key: str, index: Any = ...) -> np.ndarray:
         """Every client's update of `base[key][index]`, stacked, as float32."""
-        return np.stack([model[key][index] - self.base[key][index] for model in self.models], dtype=np.float32)
+        return np.stack(
+            [model[key][index] - self.base[key][index] for model in self.models], dtype=np.float32
+        )
