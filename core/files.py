@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,4 +22,5 @@ def replacing(path: Path, mode: int = 0o644) -> Iterator[BinaryIO]:
     except OSError as error:
         raise FedwardenError(f"cannot write {path}: {error.strerror}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # where the draft could not be made, removing it fails too
+            draft.unlink()

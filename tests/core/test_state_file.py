@@ -51,3 +51,9 @@ def test_a_failed_write_keeps_the_old_state(tmp_path):
         save_state(tmp_path / "state", {"bad": np.array([object()])})
     assert_whole(load_state(tmp_path / "state"))
     assert [path.name for path in tmp_path.iterdir()] == ["state"]
+
+
+def test_a_place_that_cannot_hold_a_file_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(FedwardenError, match=r"cannot write .*state: Not a directory"):
+        save_state(tmp_path / "file" / "state", STATE)
