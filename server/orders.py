@@ -44,6 +44,10 @@ def give_order(run: Path, action: Action, name: str, reason: str) -> None:
     summary = RunFolder(run).summary()
     if summary.finished:
         raise FedwardenError(f"the run in {run} has finished")
+    if summary.task is None:
+        raise FedwardenError(
+            f"the run in {run} is not a fedwarden server's: in your own app, call `strategy.{action}`"
+        )
     if summary.defence == "none":
         raise FedwardenError(f'the run in {run} has defence = "none", which excludes nobody')
     if not 0 < len(reason.strip()) <= LONGEST_REASON:

@@ -6,6 +6,8 @@ from flwr.app import Message, MetricRecord, RecordDict
 from run_kit import Blobs, blobs, local_grid, node, result, serve
 
 from fedwarden.errors import FedwardenError
+from fedwarden.records import ClientSummary, RunSummary
+from fedwarden.run_folder import RunFolder
 from fedwarden.server.defence import build_defence
 from fedwarden.server.orders import give_order
 from fedwarden.settings import RunSettings, StrategyName
@@ -165,6 +167,13 @@ def test_the_coordinator_excludes_and_readmits_by_hand_while_the_server_runs(tmp
     assert "audit pending" in events[0][1].text
     with pytest.raises(FedwardenError, match="has finished"):
         give_order(out, "exclude", "h1", "too late")
+
+
+def test_an_order_that_no_server_would_read_is_refused(tmp_path):
+    plug_in_run = RunSummary(rounds=1, clients=[ClientSummary(node_id=7, name="h1")])
+    RunFolder(tmp_path).write_summary(plug_in_run)
+    with pytest.raises(FedwardenError, match=r"call `strategy\.exclude`"):
+        give_order(tmp_path, "exclude", "h1", "audit pending")
 
 
 def test_a_peers_words_stay_text_on_the_screen(tmp_path, capsys):
