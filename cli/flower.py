@@ -31,7 +31,7 @@ def run(
 
 @commands.command()
 def simulate(
-    data: Annotated[Path | None, typer.Option(help="The data set to deal out.", show_default=False)] = None,
+    data: Annotated[Path | None, typer.Option(help="The data set to deal out. It is required.")] = None,
     out: Annotated[
         Path | None, typer.Option(help="The run's folder.", show_default="runs/simulation-DATE-TIME")
     ] = None,

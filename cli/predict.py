@@ -8,7 +8,9 @@ import typer
 
 def predict(
     run: Annotated[Path, typer.Argument(help="The folder of an ECG run.")],
-    record: Annotated[Path, typer.Argument(help="A WFDB record, such as mitdb/100. It needs no labels.")],
+    record: Annotated[
+        Path, typer.Argument(help="A WFDB record, such as data/mitbih/100. It needs no labels.")
+    ],
     task: Annotated[str | None, typer.Option(help="Your own task, as package.module:Class.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:

@@ -65,7 +65,7 @@ class Coordinator:
         state, settings = self._state, self._settings
         summary = self._publish()
         if summary.finished:
-            self._screen.say(f"The run in {self._out} has already finished.")
+            self._screen.say(f"The run in {self._out} has already finished. A new run needs another folder.")
             return summary
         if state.round:
             self._attendance.note([Event(kind="resumed", text=f"Resumed after round {state.round}.")])

@@ -5,6 +5,7 @@ import site
 import subprocess
 import sys
 import venv
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -44,3 +45,9 @@ def test_an_installed_copy_runs_the_demo(source, tmp_path):
 def test_help_imports_nothing_heavy():
     listing = "import sys, fedwarden.cli.main; print(*sys.modules)"
     assert not {"torch", "flwr", "numpy", "pydantic"} & set(run(sys.executable, "-c", listing).split())
+
+
+def test_the_command_names_its_release():
+    assert (
+        run(Path(sys.executable).with_name("fedwarden"), "--version") == f"fedwarden {version('fedwarden')}\n"
+    )
