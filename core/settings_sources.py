@@ -18,7 +18,7 @@ from fedwarden.strict import StrictModel, explain
 SETTINGS_FORMAT = 1
 MAX_FILE_BYTES = 1 << 16
 PREFIX = "FEDWARDEN_"
-_NOT_SETTINGS = ("FEDWARDEN_TEST_", "FEDWARDEN_CACHE", "FEDWARDEN_COMPOSE_")
+_NOT_SETTINGS = ("FEDWARDEN_TEST_", "FEDWARDEN_COMPOSE_")
 _SECTIONS = ("training", "warden")
 _TABLES = ("strategy_options", "warden.baselines", "behaviour")
 

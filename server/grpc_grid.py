@@ -38,15 +38,13 @@ class GrpcGrid(StandaloneGrid):
         The folder made by `fedwarden federation create`.
     listen : str
         HOST:PORT. With port 0, `port` tells which one was chosen.
-    max_reply_bytes : int | None (default: None)
-        By default a reply may be twice the size of its instruction, plus 4 MiB.
     """
 
     port: int
 
-    def __init__(self, federation: Path, listen: str, *, max_reply_bytes: int | None = None) -> None:
+    def __init__(self, federation: Path, listen: str) -> None:
         super().__init__()
-        self._federation, self._listen, self._max_reply_bytes = federation, listen, max_reply_bytes
+        self._federation, self._listen = federation, listen
         self._admission = Admission(federation)
         self._lateness = Lateness()
         self._changed = threading.Condition()
@@ -129,7 +127,7 @@ class GrpcGrid(StandaloneGrid):
     def _push(self, message: Message, body: wire.Body) -> str:
         message_id = secrets.token_hex(16)
         set_message_id(message, message_id)
-        limit = self._max_reply_bytes or 2 * len(body.data) + REPLY_ALLOWANCE_BYTES
+        limit = 2 * len(body.data) + REPLY_ALLOWANCE_BYTES
         exchange = self._exchanges[message_id] = Exchange(message, limit)
         session = self._sessions.get(message.metadata.dst_node_id)
         if session is None or session.ending:

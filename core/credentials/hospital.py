@@ -66,14 +66,13 @@ def accept_enrolment(folder: Path, answer: Path, *, fingerprint: str | None = No
     certificates.check_fingerprint(
         credentials.authority.public_key(), fingerprint, f"the federation in {answer}"
     )
-    if (folder / ENROLMENT).exists() and _read(folder, folder / ENROLMENT)[
-        1
-    ].authority != credentials.authority:
+    installed = folder / ENROLMENT
+    if installed.exists() and _read(folder, installed)[1].authority != credentials.authority:
         raise FedwardenError(
             f"{answer} comes from another federation than the one that {folder} is enrolled in: "
             "use a new folder for each federation"
         )
-    enrolment.write(folder / ENROLMENT)
+    enrolment.write(installed)
     return credentials
 
 
