@@ -18,6 +18,8 @@ class Verdict(_Record):
     name: str
     excluded: bool = False
     excluded_since: int | None = None
+    judged: bool = True
+    """False while no test has been able to score it."""
     reasons: list[str] = []
     reported_size: int | None = None
     weight: float = 0.0

@@ -154,4 +154,4 @@ def _verdict(client: ClientSummary) -> Text:
         return Text(f"excluded since round {client.excluded_since}", "red")
     if client.overstated:
         return Text("overstated", "yellow")
-    return Text("not flagged", "green")
+    return Text("not flagged", "green") if client.judged else Text("not judged")

@@ -68,7 +68,7 @@ class Undefended:
         total = sum(reply.size for reply in post.replies.values())
         self.last_round = RoundRecord(round=number)
         for node in sorted(self._mailroom.asked):
-            verdict = self._seen.setdefault(node, Verdict(node_id=node, name=self._names[node]))
+            verdict = self._seen.setdefault(node, Verdict(node_id=node, name=self._names[node], judged=False))
             entry = ClientRound(
                 node_id=node, name=verdict.name, status="absent", reason=post.absent.get(node, "")
             )

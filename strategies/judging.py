@@ -36,6 +36,7 @@ def judge_round(
             against.append("Only its reported size could explain that update, and it is not yet confirmed.")
         standing.evidence = against or standing.evidence
         was_excluded, was_voted_out = standing.excluded, standing.votes.excluded
+        standing.judged |= suspicion is not None
         votes = suspicion is not None and not (awaits_audit or standing.vouched)
         if votes and (was_voted_out or exclusions_left > 0):
             standing.votes.add_to_interval(suspicion or 0, settings.interval)

@@ -81,6 +81,6 @@ def _by_dissent(biases: np.ndarray, gaps: np.ndarray, peers: Peers) -> np.ndarra
 
     That is too weak a sign to accuse on, so it only brings the client's pull down towards a harmless one.
     """
-    conflict = np.log(biases).clip(0) * (gaps - peers.chance).clip(0)
+    conflict = np.log(biases.clip(1)) * (gaps - peers.chance).clip(0)
     weights = peers.relative_sizes / peers.relative_sizes[peers.reference].sum()
     return np.maximum(_CONFLICT / conflict.clip(_CONFLICT), _HARMLESS_WEIGHT / weights).clip(max=1)

@@ -9,10 +9,13 @@ from fedwarden.strategies.admission import Admitted
 from fedwarden.strategies.size_audit import SizeFinding
 from fedwarden.strategies.voting import Votes
 
+_UNJUDGED = "Warden cannot judge it yet: that takes a round with at least 3 clients."
+
 
 class Standing(BaseModel):
     name: str
     votes: Votes = Field(default_factory=Votes)
+    judged: bool = False
     barred: str | None = None
     """The coordinator's reason, while the client is excluded by hand."""
     vouched: int = 0
@@ -70,11 +73,13 @@ def verdicts(standings: Mapping[int, Standing]) -> list[Verdict]:
             node_id=node,
             name=standing.name,
             excluded=standing.excluded,
+            judged=standing.judged,
             excluded_since=standing.excluded_since,
             reasons=[
                 *standing.why_excluded(),
                 *([standing.audit.reason] if standing.audit and standing.overstated else []),
                 *([standing.remark] if standing.remark else []),
+                *([_UNJUDGED] if standing.claimed and not standing.judged else []),
             ],
             reported_size=standing.reported_size,
             weight=standing.weight,

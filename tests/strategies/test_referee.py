@@ -146,6 +146,7 @@ def test_with_two_clients_it_says_that_it_cannot_judge():
     run = Run(Bowl([100, 100], 0), update(lambda u, others: u + 9, client=1)).play(6)
     assert not run.excluded
     assert any("cannot judge" in note for note in run.records[-1].notes)
+    assert all(not v.judged and "cannot judge" in v.reasons[0] for v in run.referee.verdicts())
 
 
 class Unwatched(Bowl):
