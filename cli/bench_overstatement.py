@@ -20,7 +20,7 @@ def register(bench: typer.Typer) -> None:
 
 def overstatement(
     data: Annotated[
-        Path, typer.Option(help="The folder that holds cifar10/, shakespeare/ and mitdb/.")
+        Path, typer.Option(help="The folder that holds cifar10/, shakespeare/ and mitbih/.")
     ] = Path("data"),
     profile: Annotated[
         Profile, typer.Option(help="`paper` has the paper's models, and needs a GPU.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any, Literal
 
 from fedwarden.errors import FedwardenError
@@ -10,7 +11,8 @@ from fedwarden.strict import StrictModel
 Profile = Literal["cpu", "paper"]
 Study = Literal["all-sizes", "smallest", "median", "on-top", "dirichlet", "clean"]
 
-FOLDERS = {"cifar10": "cifar10", "shakespeare": "shakespeare", "ecg": "mitdb"}
+# MIT-BIH is mitbih/ from `fedwarden data get`, and mitdb/ from PhysioNet.
+_FOLDERS = {"cifar10": ["cifar10"], "shakespeare": ["shakespeare"], "ecg": ["mitbih", "mitdb"]}
 _METHODS = {
     "cifar10": ("simple", "batch", "augment"),
     "shakespeare": ("simple", "batch"),
@@ -91,3 +93,10 @@ def _papers_grid(study: str) -> Iterator[dict[str, Any]]:
 def _cell(study: str, dataset: str, **more: Any) -> dict[str, Any]:
     # Shakespeare's roles have their own unequal sizes.
     return {"study": study, "dataset": dataset, "spread": 1 if dataset == "shakespeare" else 10} | more
+
+
+def folder_of(dataset: str, data: Path) -> Path:
+    folders = [data / name for name in _FOLDERS[dataset]]
+    if found := next(filter(Path.is_dir, folders), None):
+        return found
+    raise FedwardenError(f"the {dataset} runs need the folder {folders[0]}")

@@ -13,7 +13,7 @@ from flwr.serverapp.strategy import FedAvg
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.client.hospital import Hospital
 from fedwarden.experiments.jobs import Result
-from fedwarden.experiments.overstatement.grid import FOLDERS, Run
+from fedwarden.experiments.overstatement.grid import Run, folder_of
 from fedwarden.experiments.simulation import Federation, Replies, simulate
 from fedwarden.state_file import State
 from fedwarden.strategies.baselines import FoolsGold, QualityInference, StdNumDagmm
@@ -31,7 +31,7 @@ _SERVER_EXAMPLES = 1000
 def watch(data: Path, run: Run) -> Result:
     partition = Partition(run.clients, 0, run.seed, run.spread, 1.0 if run.study == "dirichlet" else None)
     honest = [BehaviourSettings()] * run.clients
-    federation = Federation(load_task(run.task), data / FOLDERS[run.dataset], partition, honest)
+    federation = Federation(load_task(run.task), folder_of(run.dataset, data), partition, honest)
     attackers = choose_attackers(run, [len(hospital.examples) for hospital in federation.hospitals])
     for client in attackers:
         federation.hospitals[client] = _overstating(run, federation.hospitals[client])
