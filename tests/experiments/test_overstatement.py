@@ -43,7 +43,7 @@ def test_the_plan_holds_the_papers_grid_on_seeds_that_a_filter_keeps():
 def test_mistakes_are_named_before_any_training(tmp_path):
     with pytest.raises(FedwardenError, match=r"no run matches 'cifar'; the words are: .* cifar10"):
         plan("cpu", ["cifar"])
-    with pytest.raises(FedwardenError, match="mitdb"):
+    with pytest.raises(FedwardenError, match="mitbih"):
         run_experiment([run()], tmp_path, tmp_path, None)
 
 
