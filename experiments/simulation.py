@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
 
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.client.hospital import Hospital
 from fedwarden.metrics import error_rate
 from fedwarden.server.local_grid import LocalGrid
+from fedwarden.strategies.replies import to_record
 from fedwarden.tasks.base import Examples, Partition, Task
 from fedwarden.tasks.models import Weights, build_model, confusion, get_weights, set_weights
 from fedwarden.training_settings import TrainingSettings
@@ -20,10 +21,6 @@ Replies = dict[int, tuple[Weights, int]]
 """Model and reported size, by client."""
 Tamper = Callable[[int, Weights, Replies], None]
 """Sees the round, the global model and every reply before the server does, and may change the replies."""
-
-
-def to_record(weights: Weights) -> ArrayRecord:
-    return ArrayRecord({key: Array(value) for key, value in weights.items()})
 
 
 def to_weights(record: ArrayRecord) -> Weights:
