@@ -10,6 +10,8 @@ import typer
 from fedwarden.cli.bench_output import FirstSeed, Mitbih, Out, Workers, print_table
 from fedwarden.errors import FedwardenError
 
+_LEGEND = "excess error in points, [excess backdoor success], (attackers out and by which round, honest out)"
+
 
 class Table(StrEnum):
     headline = "headline"
@@ -29,6 +31,9 @@ def defences(
     cifar10: Annotated[
         Path | None, typer.Option(exists=True, resolve_path=True, help="The CIFAR-10 data, for that table.")
     ] = None,
+    defence: Annotated[
+        list[str] | None, typer.Option(help="Run only this column. May be repeated.", show_default="all")
+    ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Runs for each cell.")] = 3,
     first_seed: FirstSeed = 100,
     out: Out = Path("bench"),
@@ -46,14 +51,12 @@ def defences(
         if source is None:
             typer.echo("Leaving out the cifar10 table, which needs --cifar10.", err=True)
             continue
-        planned = plan(table, source, out / "trials", workers)
+        planned = plan(table, source, out / "trials", workers, defence or ())
         cells = measure(planned, range(first_seed, first_seed + seeds), out / "trials", workers)
         write_json(out / f"defences-{table}.json", {"format": 1, "first_seed": first_seed, "cells": cells})
         plot_excess(table, cells, out / f"defences-{table}.png")
         columns = list(dict.fromkeys(cell["column"] for cell in cells))
-        typer.echo(
-            f"{table}: excess error in points, [excess backdoor success], (attackers, honest excluded)\n"
-        )
+        typer.echo(f"{table}: {_LEGEND}\n")
         print_table(["", *columns], _rows(cells, len(columns)))
     typer.echo(f"Wrote the tables as JSON and PNG to {out}")
 
@@ -72,9 +75,11 @@ def _text(cell: dict[str, Any]) -> str:
     if "backdoor" in cell:
         text += f" [{round(cell['backdoor'])}]"
     if "honest" in cell:
-        text += (
-            f" ({cell['attackers_excluded']}/{cell['attackers']}, {cell['honest_excluded']}/{cell['honest']})"
+        rounds = cell["first_excluded_in"]
+        attackers = f"{cell['attackers_excluded']}/{cell['attackers']}" + (
+            f" by {max(rounds)}" if rounds else ""
         )
+        text += f" ({attackers}, {cell['honest_excluded']}/{cell['honest']})"
     return text
 
 

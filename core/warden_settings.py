@@ -9,6 +9,7 @@ from fedwarden.strict import StrictModel
 Baseline = Literal["foolsgold", "quality-inference", "std-num-dagmm"]
 Part = Literal[
     "distance",
+    "surge",
     "persistent",
     "opposition",
     "echo",
@@ -17,6 +18,7 @@ Part = Literal[
     "fast-vote",
     "holding",
     "clipping",
+    "conflict",
     "repair",
 ]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedwarden.experiments.simulation import Federation, Replies, Tamper
 from fedwarden.tasks.models import Weights
+from fedwarden.training_settings import TrainingSettings
 
 Craft = Callable[[np.ndarray, int], np.ndarray]
 """From the honest updates in rows and the number of attackers, the update that they all send."""
@@ -49,7 +50,7 @@ def colluding(craft: Craft, federation: Federation, attackers: Sequence[int]) ->
     """Replace the attackers' trainable arrays with what `craft` makes of the honest ones."""
     keys = [key for key, _ in federation.hospitals[0].model.named_parameters()]
 
-    def tamper(round: int, sent: Weights, replies: Replies) -> None:
+    def tamper(round: int, sent: Weights, replies: Replies, settings: TrainingSettings) -> None:
         origin = flatten(sent, keys)
         honest = np.stack(
             [flatten(model, keys) for client, (model, _) in replies.items() if client not in attackers]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedwarden.errors import FedwardenError
 from fedwarden.experiments.attacks import ATTACKS
 from fedwarden.experiments.calibration import calibrate_literal
 from fedwarden.experiments.jobs import Result, run_jobs
@@ -83,12 +84,19 @@ def _ablation(data: Path) -> list[Cell]:
     return cells
 
 
-def plan(table: str, data: Path, folder: Path, workers: int | None) -> list[Cell]:
+def plan(table: str, data: Path, folder: Path, workers: int | None, only: Sequence[str] = ()) -> list[Cell]:
+    """A table's cells, with `only` those defences where any are named."""
+    if unknown := sorted(set(only) - set(DEFENCES)):
+        raise FedwardenError(f"there is no defence {unknown[0]!r}; choose from {', '.join(DEFENCES)}")
+    wanted = only or DEFENCES
     headline = Setting(data=data, spread=3)
     cifar = Setting(data=data, task="cifar10-small", rounds=20, clients=20, attackers=4, dirichlet=0.5)
     tables: dict[str, Callable[[], list[Cell]]] = {
         "headline": lambda: _grid(
-            headline, [NO_ATTACK, *ATTACKS], DEFENCES, calibrate_literal(headline, folder, workers)
+            headline,
+            [NO_ATTACK, *ATTACKS],
+            DEFENCES,
+            calibrate_literal(headline, folder, workers) if "Literal" in wanted else None,
         ),
         "two-of-five": lambda: _grid(Setting(data=data, spread=3, attackers=2), _FEW_ATTACKS, _FEW_DEFENCES),
         "four-of-ten": lambda: _grid(
@@ -98,7 +106,10 @@ def plan(table: str, data: Path, folder: Path, workers: int | None) -> list[Cell
         "clean": lambda: _clean(data),
         "ablation": lambda: _ablation(data),
     }
-    return tables[table]()
+    cells = [cell for cell in tables[table]() if cell.defence in wanted]
+    if not cells:
+        raise FedwardenError(f"the {table} table has no column for {' or '.join(only)}")
+    return cells
 
 
 def measure(cells: Sequence[Cell], seeds: Sequence[int], folder: Path, workers: int | None) -> list[Result]:

@@ -8,6 +8,7 @@ from fedwarden.client.hospital import Hospital
 from fedwarden.experiments.simulation import Federation, Replies, Tamper
 from fedwarden.strategies.referee import Referee
 from fedwarden.tasks.models import Weights
+from fedwarden.training_settings import TrainingSettings
 
 _JUST_INSIDE = 0.97
 _HALVINGS = 6
@@ -22,8 +23,8 @@ def inside_thresholds(federation: Federation, attackers: Sequence[int]) -> Tampe
         for client in attackers
     }
 
-    def tamper(round: int, sent: Weights, replies: Replies) -> None:
-        real = {c: h.update(sent, federation.settings, round=round, seed=seed)[0] for c, h in honest.items()}
+    def tamper(round: int, sent: Weights, replies: Replies, settings: TrainingSettings) -> None:
+        real = {c: h.update(sent, settings, round=round, seed=seed)[0] for c, h in honest.items()}
 
         def mixed(g: float) -> Replies:
             return replies | {c: (blend(real[c], replies[c][0], g), replies[c][1]) for c in attackers}

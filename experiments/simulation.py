@@ -19,8 +19,8 @@ from fedwarden.training_settings import TrainingSettings
 
 Replies = dict[int, tuple[Weights, int]]
 """Model and reported size, by client."""
-Tamper = Callable[[int, Weights, Replies], None]
-"""Sees the round, the global model and every reply before the server does, and may change the replies."""
+Tamper = Callable[[int, Weights, Replies, TrainingSettings], None]
+"""Sees the round, its model and settings, and every reply before the server does. It may change those."""
 
 
 def to_weights(record: ArrayRecord) -> Weights:
@@ -40,8 +40,6 @@ class Federation:
         ]
         self._model = build_model(task, partition.seed)
         self.first_weights = get_weights(self._model)
-        self.settings = task.training
-        """Those of the round in progress."""
 
     @cached_property
     def test_set(self) -> Examples:
@@ -71,14 +69,14 @@ def simulate(
     grid = LocalGrid(dict.fromkeys(range(len(federation.hospitals)), answer))
     weights = federation.first_weights
     for number in range(1, rounds + 1):
-        settings = federation.settings = (training or federation.task.training).in_round(number, rounds)
+        settings = (training or federation.task.training).in_round(number, rounds)
         random.seed(f"{seed}/{number}")
         instructions = list(strategy.configure_train(number, to_record(weights), ConfigRecord(), grid))
         replies.clear()
         for client in sorted(message.metadata.dst_node_id for message in instructions):
             replies[client] = federation.hospitals[client].update(weights, settings, round=number, seed=seed)
         if tamper:
-            tamper(number, weights, replies)
+            tamper(number, weights, replies, settings)
         arrays, _ = strategy.aggregate_train(number, grid.send_and_receive(instructions))
         if arrays is not None:
             weights = {key: value.astype(weights[key].dtype) for key, value in to_weights(arrays).items()}

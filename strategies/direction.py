@@ -10,7 +10,6 @@ from fedwarden.strategies.updates import Updates
 _BACKWARDS = 0.15
 _OPPOSITION_MARGIN = 0.3
 _ECHO_MARGIN, _ECHO_PER_SIZE, _ECHO_MEMORY = 0.2, 0.15, 0.5
-_DISSENT_MEMORY = 0.5
 
 
 def opposition(updates: Updates, peers: Peers, travelled: np.ndarray) -> dict[int, Evidence]:
@@ -42,7 +41,7 @@ def echo(memory: State, updates: Updates, peers: Peers) -> dict[int, Evidence]:
     known = np.array([client in memory.setdefault("last", {}) for client in clients])
     change = updates.sketches - recall(memory["last"], clients, updates.sketches)
     retain(memory["last"], clients, updates.sketches)
-    counted = known & updates.trusted
+    counted = known & updates.trusted & peers.reference
     if counted.sum() < 3 or not peers.median(known):
         return {}
     change /= length(change).astype(np.float32)[:, None]
@@ -62,13 +61,3 @@ def echo(memory: State, updates: Updates, peers: Peers) -> dict[int, Evidence]:
         )
         for client, value, limit in zip(updates.clients, excess.tolist(), limits.tolist(), strict=True)
     }
-
-
-def dissent(memory: State, updates: Updates, peers: Peers) -> np.ndarray:
-    """By how much each client's cosine with the others' median has lately been below its peers'."""
-    cosines = dot(updates.sketches, peers.medians) / length(updates.sketches) / length(peers.medians)
-    clients = list(map(str, updates.clients))
-    earlier = np.array([memory.get(client, 0.0) for client in clients])
-    gaps = _DISSENT_MEMORY * earlier + (1 - _DISSENT_MEMORY) * (peers.median(cosines) - cosines)
-    memory.update(zip(clients, gaps.tolist(), strict=True))
-    return gaps

@@ -10,6 +10,7 @@ from flwr.common import Parameters
 from fedwarden.errors import FedwardenError
 from fedwarden.state_file import State
 from fedwarden.strategies.replies import from_parameters, to_parameters, to_record, views
+from fedwarden.strategies.updates import Arrays
 
 # What Flower's strategies carry from round to round, by an attribute that marks each family.
 _CARRIED = {
@@ -59,6 +60,17 @@ def restore(strategy: Any, captured: list[State]) -> None:
             setattr(layer, name, _unpack(held))
         if state["own"] is not None:
             layer.load_state_dict(deepcopy(state["own"]))
+
+
+def adopt(strategy: Any, model: Arrays) -> None:
+    """Make `model` the one that Flower's strategies go on from, where they keep a copy of their own."""
+    for layer in layers(strategy):
+        if hasattr(layer, "server_momentum") and hasattr(layer, "current_arrays"):
+            layer.current_arrays = to_record(model)
+        elif hasattr(layer, "server_momentum"):
+            layer.initial_parameters = to_parameters(model)
+        elif hasattr(layer, "beta_1") and hasattr(layer, "current_weights"):
+            layer.current_weights = [array.copy() for array in model.values()]
 
 
 def _capture(layer: Any) -> State:

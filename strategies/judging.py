@@ -56,6 +56,9 @@ def judge_round(
             held, holds_left = True, holds_left - 1
         standing.count(round, reply)
         rejection = [findings.rejected[client]] if client in findings.rejected else []
+        if (kept := findings.discounts.get(client, 1)) < 1 and not (held or standing.excluded):
+            rejection.append(f"It keeps {kept:.0%} of its weight, as its updates work against the others'.")
+            standing.remark = f"Round {round}: {rejection[-1]}"
         entries[client] = ClientRound(
             node_id=client,
             name=standing.name,

@@ -1,8 +1,11 @@
-"""Median-ΔU (Shalom, Leshem and Bajwa, ICASSP 2024), and two more readings of the same residual.
+"""Median-ΔU (Shalom, Leshem and Bajwa, ICASSP 2024), and more readings of the same residual.
 
 The residual is a client's update less the coordinate-wise median of the others'. Updates are taken
 against the model that was sent out, and each score is a multiple of the peers' median score.
 """
+
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -18,13 +21,15 @@ _NEGLIGIBLE = 0.1
 _MEMORY = 0.7
 _MOST_REMEMBERED = 3
 _PERSISTENT_FLOOR = 0.15
+_SURGE_MARGIN, _NARROWEST = 1.25, 0.75
+_SHORTEST_PAST, _OWN_PAST = 3, 20
 
 
 class Residuals:
     """A round's residuals, in units of the peers' median distance."""
 
     def __init__(self, updates: Updates, found: Scan, peers: Peers) -> None:
-        self._clients, self._peers = updates.clients, peers
+        self._clients, self._trusted, self._peers = updates.clients, updates.trusted, peers
         unexplained = peers.unexplained
         kept = length(unexplained) / length(found.residuals)
         least = _NEGLIGIBLE * peers.usual_norm
@@ -37,15 +42,33 @@ class Residuals:
             * np.minimum(1 / unit, _MOST_REMEMBERED / length(unexplained)).astype(np.float32)[:, None]
         )
 
+    @cached_property
+    def _distance_limits(self) -> np.ndarray:
+        return self._peers.thresholds("distance", self._distances, _DISTANCE_MARGIN)
+
     def peak(self) -> dict[int, Evidence]:
         """The paper's U: the largest coordinate."""
-        return self._peers.against("median-du", self._peaks, _PEAK_MARGIN, "ΔU")
+        limits = self._peers.thresholds("median-du", self._peaks, _PEAK_MARGIN)
+        return self._peers.against(self._peaks, limits, "ΔU")
 
     def distance(self) -> dict[int, Evidence]:
         """The L2 norm, which sees an attack that keeps each coordinate within the honest range."""
-        return self._peers.against(
-            "distance", self._distances, _DISTANCE_MARGIN, "Its distance from the median"
-        )
+        return self._peers.against(self._distances, self._distance_limits, "Its distance from the median")
+
+    def surge(self, memory: State) -> dict[int, Evidence]:
+        """The distance again, against a threshold that narrows to what the client's own past needs."""
+        clients, logs = list(map(str, self._clients)), np.log(self._distances.clip(0.25))
+        usual, counts = np.array([memory.get(client, (0.0, 0.0)) for client in clients]).T
+        remembered = usual + (logs - usual) / np.where(counts > _SHORTEST_PAST, _OWN_PAST, counts + 1)
+        memory.update(zip(clients, np.column_stack([remembered, counts + 1]).tolist(), strict=True))
+        # One that the model no longer follows moves away from its past, honest or not.
+        judged = (counts >= _SHORTEST_PAST) & self._trusted
+        if not self._peers.median(judged):
+            return {}
+        own = _SURGE_MARGIN * np.exp(usual + self._peers.leeway("surge", logs - usual))
+        limits = np.maximum(own, _NARROWEST * self._distance_limits)
+        evidence = self._peers.against(self._distances, limits, "Its distance has grown, and")
+        return {client: evidence[client] for client in compress(self._clients, judged)}
 
     def persistent(self, memory: State) -> dict[int, Evidence]:
         """The part that recurs. The product with earlier residuals, however few, leaves out noise."""
@@ -58,4 +81,5 @@ class Residuals:
             return {}
         recurring = np.sqrt(_PERSISTENT_FLOOR + dot(self._rows, earlier).clip(0) / counts.clip(1))
         usual = self._peers.median(np.where(counts > 0, recurring, np.inf))
-        return self._peers.against("persistent", recurring / usual, _PERSISTENT_MARGIN, "Its lasting bias")
+        limits = self._peers.thresholds("persistent", recurring / usual, _PERSISTENT_MARGIN)
+        return self._peers.against(recurring / usual, limits, "Its lasting bias")

@@ -20,6 +20,8 @@ _SLOPES = np.array([0, 0.3])
 """Against log size: no effect, or the usual one of whole epochs. An attacker could tilt a fitted line."""
 _SMALL = 1.5
 _COMPARED = 9
+_COPY, _COPY_WIDTH = 0.2, 512
+"""An update is a copy of one within this share of the usual distance, over this much of their sketches."""
 _ORDINARY_COSINE = 0.17
 """A network's updates line up this well, and the fixed margins already allow for it."""
 
@@ -28,6 +30,7 @@ class Peers:
     def __init__(
         self, spreads: State, updates: Updates, found: Scan, reference: np.ndarray, sizes: np.ndarray
     ) -> None:
+        reference = _without_copies(found.sketches, reference)
         self._spreads, self._clients, self.reference = spreads, updates.clients, reference
         self.relative_sizes = relative = sizes / self.median(sizes)
         self.usual_norm = max(self.median(found.norms), 1e-30)
@@ -57,11 +60,11 @@ class Peers:
         spread = _MAD_TO_DEVIATION * float(np.median(deviations, 1).min())
         return _SPREADS * max(self._remembered(name, min(spread, widest)), self.chance)
 
-    def against(
-        self, name: str, ratios: np.ndarray, margin: float, what: str, widest: float = _WIDEST_SPREAD
-    ) -> dict[int, Evidence]:
-        """Evidence from scores that are multiples of the peers' median."""
-        thresholds = margin * np.exp(self.leeway(name, np.log(ratios.clip(0.25)), widest)) * self.allowance
+    def thresholds(self, name: str, ratios: np.ndarray, margin: float) -> np.ndarray:
+        """For scores that are multiples of the peers' median."""
+        return margin * np.exp(self.leeway(name, np.log(ratios.clip(0.25)))) * self.allowance
+
+    def against(self, ratios: np.ndarray, thresholds: np.ndarray, what: str) -> dict[int, Evidence]:
         return {
             client: Evidence(ratio, limit, f"{what} is {ratio:.3g} times its peers' (threshold {limit:.3g}).")
             for client, ratio, limit in zip(self._clients, ratios.tolist(), thresholds.tolist(), strict=True)
@@ -70,6 +73,26 @@ class Peers:
     def _remembered(self, name: str, value: float) -> float:
         self._spreads[name] = float(value) + _SPREAD_MEMORY * float(self._spreads.get(name, value) - value)
         return self._spreads[name]
+
+
+def _without_copies(sketches: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Colluders who send nearly the same update count once, or they would decide what is usual."""
+    rows = np.flatnonzero(reference)
+    apart = _squared_distances(_gram(sketches[rows, :: -(-sketches.shape[1] // _COPY_WIDTH)]))
+    earlier = np.tri(len(rows), k=-1, dtype=bool)
+    copies = (earlier & (apart < _COPY**2 * np.median(apart[earlier]))).any(axis=1)
+    distinct = reference.copy()
+    distinct[rows[copies]] = False
+    return distinct if distinct.sum() > max(2, len(rows) / 2) else reference
+
+
+def _gram(rows: np.ndarray) -> np.ndarray:
+    precise = rows.astype(np.float64)
+    return precise @ precise.T
+
+
+def _squared_distances(products: np.ndarray) -> np.ndarray:
+    return np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
 
 
 def _chance(residuals: np.ndarray) -> float:
@@ -81,8 +104,8 @@ def _chance(residuals: np.ndarray) -> float:
     aligned = 0.0
     if count >= 4:
         a, b, c, d = _fours(count)
-        products = residuals.astype(np.float64) @ residuals.T
-        apart = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
+        products = _gram(residuals)
+        apart = _squared_distances(products)
         across = products[a, c] - products[a, d] - products[b, c] + products[b, d]
         aligned = float(np.median(across**2 / (apart[a, b] * apart[c, d]).clip(1e-200)))
     return min(_WIDEST_SPREAD, max(1.5 * (math.sqrt(aligned) - _ORDINARY_COSINE), math.sqrt(0.5 / width)))

@@ -1,4 +1,4 @@
-"""Median-ΔU and its companions for one round, and the bound on updates that pass them."""
+"""Median-ΔU and its companions for one round, and the bounds on updates that pass them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,22 +7,22 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.allowance import believed_sizes
-from fedwarden.strategies.direction import dissent, echo, opposition
+from fedwarden.strategies.conflict import discounts
+from fedwarden.strategies.direction import echo, opposition
 from fedwarden.strategies.evidence import Evidence
 from fedwarden.strategies.median_du import Residuals
 from fedwarden.strategies.novelty import novelty
 from fedwarden.strategies.peers import Peers, length
 from fedwarden.strategies.scan import Scan
 from fedwarden.strategies.size_audit import SizeFinding
+from fedwarden.strategies.triggers import Trigger
 from fedwarden.strategies.updates import Updates
 from fedwarden.warden_settings import WardenSettings
 
-TESTS = ("median-du", "distance", "persistent", "opposition", "echo", "novelty")
+TESTS = ("median-du", "distance", "surge", "persistent", "opposition", "echo", "novelty")
 _LONGEST = 1.4
 """An update counts up to this many times the peers' median length, with leeway and allowance for size."""
 _UNAUDITED_ALLOWANCE, _UNAUDITED_STRIDE = 1.4, 3
-_CONFLICT = 0.03
-_HARMLESS_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,11 @@ class Outcome:
     """By how much each client's size widened its thresholds."""
     let_through: np.ndarray
     """The share of each update that may count."""
+    discounts: np.ndarray
+    """The share of its weight that each client keeps."""
     unproven: np.ndarray
     """Giants whose size is not yet believed."""
+    triggers: dict[int, Trigger]
 
 
 def look_for_poison(
@@ -54,19 +57,24 @@ def look_for_poison(
     tests = {
         "median-du": residuals.peak,
         "distance": residuals.distance,
+        "surge": lambda: residuals.surge(state.setdefault("surge", {})),
         "persistent": lambda: residuals.persistent(state.setdefault("persistent", {})),
         "opposition": lambda: opposition(updates, peers, travelled),
         "echo": lambda: echo(state.setdefault("echo", {}), updates, peers),
-        "novelty": lambda: novelty(state.setdefault("novelty", {}), updates, peers),
     }
-    evidence = {name: tests[name]() for name in TESTS if name not in settings.without}
-    shares = np.ones(len(sizes))
-    if settings.has("clipping"):
-        shares = _by_length(updates, peers, unaudited & settings.size_audit)
-        if biases := evidence.get("persistent"):
-            gaps = dissent(state.setdefault("dissent", {}), updates, peers)
-            shares *= _by_dissent(np.array([bias.score for bias in biases.values()]), gaps, peers)
-    return Outcome(evidence, peers.allowance, shares, unproven)
+    evidence = {name: test() for name, test in tests.items() if name not in settings.without}
+    triggers: dict[int, Trigger] = {}
+    if settings.has("novelty"):
+        evidence["novelty"], triggers = novelty(state.setdefault("novelty", {}), updates, peers)
+    whole = np.ones(len(sizes))
+    return Outcome(
+        evidence,
+        peers.allowance,
+        _by_length(updates, peers, unaudited & settings.size_audit) if settings.has("clipping") else whole,
+        discounts(state.setdefault("conflict", {}), updates, peers) if settings.has("conflict") else whole,
+        unproven,
+        triggers,
+    )
 
 
 def _by_length(updates: Updates, peers: Peers, unaudited: np.ndarray) -> np.ndarray:
@@ -74,13 +82,3 @@ def _by_length(updates: Updates, peers: Peers, unaudited: np.ndarray) -> np.ndar
     lengths = ((updates.norms - strides) / peers.usual_norm).clip(0.25)
     allowance = peers.allowance.clip(max=np.where(unaudited, _UNAUDITED_ALLOWANCE, np.inf))
     return (_LONGEST * np.exp(peers.leeway("length", np.log(lengths))) * allowance / lengths).clip(max=1)
-
-
-def _by_dissent(biases: np.ndarray, gaps: np.ndarray, peers: Peers) -> np.ndarray:
-    """A large honest client has a lasting bias or disagrees with its peers, but seldom both at once.
-
-    That is too weak a sign to accuse on, so it only brings the client's pull down towards a harmless one.
-    """
-    conflict = np.log(biases.clip(1)) * (gaps - peers.chance).clip(0)
-    weights = peers.relative_sizes / peers.relative_sizes[peers.reference].sum()
-    return np.maximum(_CONFLICT / conflict.clip(_CONFLICT), _HARMLESS_WEIGHT / weights).clip(max=1)

@@ -8,23 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from fedwarden.errors import FedwardenError
 from fedwarden.records import ClientRound, Event, RoundRecord, Verdict
 from fedwarden.state_file import State
 from fedwarden.strategies.admission import Admitted, Refused, admit
 from fedwarden.strategies.buffers import find_buffers, hold_to_peers
 from fedwarden.strategies.evidence import Detector
 from fedwarden.strategies.judging import judge_round
+from fedwarden.strategies.migrations import STATE_FORMAT, upgraded
 from fedwarden.strategies.repair import Checkpoint, Repairer
 from fedwarden.strategies.scan import scan, sketch
 from fedwarden.strategies.scoring import Findings, Scorer, reference
 from fedwarden.strategies.standing import Standing, verdicts
 from fedwarden.strategies.updates import Arrays, Updates
 from fedwarden.strategies.voting import Votes
-from fedwarden.strategies.weighing import cap_sizes, shortened
+from fedwarden.strategies.weighing import shortened, weighed
 from fedwarden.warden_settings import WardenSettings
 
-STATE_FORMAT = 1
 VOUCHED_ROUNDS = 5
 
 
@@ -33,10 +32,10 @@ class Ruling:
     models: dict[int, Arrays]
     """The models to aggregate, by client. An array that needed no change is the caller's own object."""
     sizes: dict[int, int]
-    """Their sizes, audited and capped."""
+    """Their sizes, audited, capped and discounted."""
     record: RoundRecord
     repair: Checkpoint | None = None
-    """When set, go on from this earlier state, and aggregate nothing in this round."""
+    """When set, go on from this state, and aggregate nothing in this round."""
 
     @property
     def weights(self) -> dict[int, float]:
@@ -92,16 +91,18 @@ class Referee:
         repair = self._repair(events, findings, record)
         used = [] if repair else [client for client in admitted if entries[client].status == "used"]
         sizes = [self._standings[client].audited_size for client in used]
+        discounts = [findings.discounts.get(client, 1.0) for client in used]
         shares = {client: findings.let_through.get(client, 1.0) for client in used}
         ruling = Ruling(
             {client: shortened(admitted[client].arrays, trainable, shares[client]) for client in used},
-            dict(zip(used, cap_sizes(sizes) if self.settings.size_cap else sizes, strict=True)),
+            dict(zip(used, weighed(sizes, discounts, self.settings.size_cap), strict=True)),
             record,
             repair,
         )
         weights = ruling.weights
         for client, entry in entries.items():
             entry.weight = self._standings[client].weight = weights.get(client, 0.0)
+            self._standings[client].ever_used |= client in weights
             entry.clipped_to = shares.get(client, 1.0)
             if client in residuals:
                 pull = entry.weight * entry.clipped_to * residuals[client]
@@ -156,10 +157,7 @@ class Referee:
         }
 
     def load_state_dict(self, state: State) -> None:
-        if state.get("format") != STATE_FORMAT:
-            raise FedwardenError(
-                f"the state has format {state.get('format')}; this release reads {STATE_FORMAT}"
-            )
+        state = upgraded(state)
         self._seed, self._round, self._origin = state["seed"], state["round"], state["origin"]
         self._standings = {
             int(client): Standing.model_validate(s) for client, s in state["standings"].items()
@@ -223,14 +221,16 @@ class Referee:
         return findings, dict(zip(admitted, found.residuals, strict=True))
 
     def _repair(self, events: list[Event], findings: Findings, record: RoundRecord) -> Checkpoint | None:
-        triggers = {
-            client for client, evidence in findings.voting.get("novelty", {}).items() if evidence.suspect
-        }
         excluded = {
-            e.node_id: e.node_id in triggers for e in events if e.kind == "excluded" and e.node_id is not None
+            client: findings.triggers.get(client)
+            for client, standing in self._standings.items()
+            if standing.ever_used and any(e.kind == "excluded" and e.node_id == client for e in events)
         }
         checkpoint = self._repairer.repair(self._round, excluded)
-        if checkpoint:
+        if checkpoint and checkpoint.round < self._round:
             text = f"The model went back to the start of round {checkpoint.round}."
+            record.events.append(Event(kind="repaired", text=text))
+        if checkpoint and checkpoint.edited:
+            text = "The first layer was made blind to an input pattern that only an excluded client had."
             record.events.append(Event(kind="repaired", text=text))
         return checkpoint

@@ -1,4 +1,4 @@
-"""Take an excluded client's influence out of the model, by going back to before it began to drift.
+"""Take an excluded client's influence out of the model: go back to before it drifted, or erase its trigger.
 
 A suspect update is never aggregated, so what needs repair is what got through just under the
 thresholds. Going back costs rounds, so it happens only while that influence is still in the model,
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fedwarden.state_file import State
+from fedwarden.strategies.triggers import Trigger
 from fedwarden.strategies.updates import Arrays
 
 CHECKPOINTS = 5
@@ -29,6 +30,8 @@ class Checkpoint:
     model: Arrays
     carried: Any
     """What the caller handed in with that model: its aggregator's state."""
+    edited: bool = False
+    """A trigger was erased from `model`, so a copy of the model within `carried` is out of date."""
 
 
 def budget(round: int) -> int:
@@ -73,26 +76,34 @@ class Repairer:
             if calm >= _CALM_ROUNDS:
                 del self._watched[str(client)]
 
-    def repair(self, round: int, excluded: Mapping[int, bool]) -> Checkpoint | None:
-        """The checkpoint to go back to, now that these clients are excluded.
-
-        True marks the planter of a backdoor: small in the weights, and not undone by honest training.
-        """
+    def repair(self, round: int, excluded: Mapping[int, Trigger | None]) -> Checkpoint | None:
+        """Where to go on from, now that these clients are excluded, some with a backdoor's trigger."""
         reach = budget(round) - self._undone
+        if not self._kept or reach < 1:
+            return None
+        now = self._kept[-1]
         affordable = [old for old in self._kept[:-1] if round - old["round"] < reach]
-        wanted = {
-            client: self._start_for(client, affordable, lasting)
-            for client, lasting in excluded.items()
-            if client not in self._repaired
-        }
-        starts = [start for start in wanted.values() if start]
+        starts, erased = {}, []
+        for client, trigger in excluded.items():
+            if client in self._repaired:
+                continue
+            if trigger and trigger.spans(now["model"]):
+                starts[client] = now
+                erased.append(trigger)
+            # A backdoor is small in the weights, and honest training does not undo it.
+            elif start := self._start_for(client, affordable, lasting=trigger is not None):
+                starts[client] = start
         if not starts:
             return None
-        start = min(starts, key=lambda old: old["round"])
-        self._repaired += [client for client in wanted if wanted[client]]
+        start = min(starts.values(), key=lambda old: old["round"])
+        self._repaired += starts
         self._undone += round - start["round"] + 1
-        self._kept = [old for old in self._kept if old["round"] < start["round"]]
-        return Checkpoint(start["round"], start["model"], start["carried"])
+        # An earlier model would bring an erased trigger back.
+        self._kept = [old for old in self._kept if old["round"] < start["round"] and not erased]
+        model = start["model"]
+        for trigger in erased:
+            model = trigger.erased_from(model)
+        return Checkpoint(start["round"], model, start["carried"], edited=bool(erased))
 
     def _start_for(self, client: int, affordable: list[State], lasting: bool) -> State | None:
         watch = self._watched.get(str(client))

@@ -54,6 +54,8 @@ class Rounds:
             entry.reason = post.absent.get(entry.node_id, entry.reason)
         if ruling.repair:
             inner_state.restore(self._inner, ruling.repair.carried)
+            if ruling.repair.edited:
+                inner_state.adopt(self._inner, ruling.repair.model)
             return ruling.repair.model, {}, ruling.record
         if not ruling.models:
             return sent, {}, ruling.record

@@ -14,6 +14,7 @@ from fedwarden.strategies.literal_du import LiteralMedianDU
 from fedwarden.strategies.poison_tests import TESTS, look_for_poison
 from fedwarden.strategies.scan import Scan, scan
 from fedwarden.strategies.size_audit import SizeFinding, audit_sizes
+from fedwarden.strategies.triggers import Trigger
 from fedwarden.strategies.updates import Updates
 from fedwarden.warden_settings import WardenSettings
 
@@ -32,7 +33,9 @@ class Findings:
     let_through: dict[int, float] = field(default_factory=dict)
     allowances: dict[int, float] = field(default_factory=dict)
     unproven: set[int] = field(default_factory=set)
-    """These three are as in `poison_tests.Outcome`."""
+    discounts: dict[int, float] = field(default_factory=dict)
+    triggers: dict[int, Trigger] = field(default_factory=dict)
+    """These five are as in `poison_tests.Outcome`."""
     notes: list[str] = field(default_factory=list)
 
     def votes_on(self, client: int) -> list[Evidence]:
@@ -101,6 +104,8 @@ class Scorer:
             findings.voting.update(outcome.evidence)
             findings.allowances = dict(zip(updates.clients, outcome.allowances.tolist(), strict=True))
             findings.let_through = dict(zip(updates.clients, outcome.let_through.tolist(), strict=True))
+            findings.discounts = dict(zip(updates.clients, outcome.discounts.tolist(), strict=True))
+            findings.triggers = outcome.triggers
             findings.unproven = set(compress(updates.clients, outcome.unproven))
         for detector in self._voters:
             findings.voting[detector.name] = self._ask(detector, updates, findings)

@@ -28,6 +28,7 @@ class Standing(BaseModel):
     reported_size: int | None = None
     audit: SizeFinding | None = None
     weight: float = 0.0
+    ever_used: bool = False
     claimed: int = 0
     earned: float = 0
     """Reported sizes summed over all its rounds, and over those in which it was not excluded."""

@@ -1,5 +1,6 @@
 """One round's updates, as detectors see them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,3 +38,9 @@ class Updates:
         return np.stack(
             [model[key][index] - self.base[key][index] for model in self.models], dtype=np.float32
         )
+
+    def corner(self, key: str, units: int, inputs: int) -> np.ndarray:
+        """Every client's update of a layer's first units, as a matrix of their first inputs."""
+        kernel = math.prod(self.base[key].shape[2:])
+        rows = self.delta(key, (slice(units), slice(-(-inputs // kernel))))
+        return rows.reshape(*rows.shape[:2], -1)[:, :, :inputs]

@@ -7,6 +7,9 @@ import numpy as np
 from fedwarden.strategies.admission import cast
 from fedwarden.strategies.updates import Arrays
 
+_FINE_ENOUGH = 20
+"""Sizes stay whole numbers, so smaller ones are multiplied before a discount."""
+
 
 def shortened(model: Arrays, sent: Arrays, share: float) -> Arrays:
     """`model` with only `share` of its update to the arrays in `sent`."""
@@ -14,6 +17,16 @@ def shortened(model: Arrays, sent: Arrays, share: float) -> Arrays:
         return model
     moved = {key: np.asarray((1 - share) * old + share * model[key]) for key, old in sent.items()}
     return {**model, **{key: cast(new, sent[key].dtype) for key, new in moved.items()}}
+
+
+def weighed(sizes: Sequence[int], discounts: Sequence[float], capped: bool) -> list[int]:
+    """The sizes to hand on: capped first, so that a discount bites on a huge report, and again after it."""
+    cap = cap_sizes if capped else list
+    sizes = cap(sizes)
+    if min(discounts, default=1) == 1:
+        return sizes
+    scale = -(-_FINE_ENOUGH // min(sizes))
+    return cap([round(size * scale * share) for size, share in zip(sizes, discounts, strict=True)])
 
 
 def cap_sizes(sizes: Sequence[int], largest: int | None = None) -> list[int]:

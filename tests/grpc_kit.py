@@ -1,7 +1,6 @@
 """A federation on loopback, with well-behaved nodes in threads and raw streams for the other kind."""
 
 import threading
-import time
 from concurrent.futures import Future
 from contextlib import contextmanager
 from queue import SimpleQueue
@@ -16,14 +15,6 @@ from fedwarden.credentials import load_credentials, node_id_of
 from fedwarden.credentials.certificates import key_pem, pem
 
 LONG = 60
-
-
-def until(condition, seconds=LONG):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return result
 
 
 def in_background(work):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from flwr.app import Context, RecordDict
+from waiting import until
 
 from fedwarden.client.app import app as client_app
 from fedwarden.run_folder import RunFolder
@@ -107,13 +108,6 @@ class Command(subprocess.Popen):
     def ends_with(self, status):
         assert self.wait(LONG) == status, self.output
         assert "Traceback" not in self.output, self.output
-
-
-def until(condition, what, seconds=LONG):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
 
 
 def rounds_in(out):

@@ -24,6 +24,7 @@ from fedwarden.strategies.updates import Updates
 from fedwarden.tasks.base import Partition
 from fedwarden.tasks.catalogue import load_task
 from fedwarden.tasks.models import Weights
+from fedwarden.training_settings import TrainingSettings
 
 _SERVER_EXAMPLES = 1000
 
@@ -98,7 +99,7 @@ class _Watchers:
         self.scores: list[dict[str, list[float]]] = []
         """For each round, the scores of every client by each detector that could judge."""
 
-    def see(self, round: int, sent: Weights, replies: Replies) -> None:
+    def see(self, round: int, sent: Weights, replies: Replies, settings: TrainingSettings) -> None:
         updates = self._updates(round, sent, replies)
         self.reported = updates.sizes.tolist()
         scores: dict[str, Any] = {"smallest-report": [-size for size in self.reported]}

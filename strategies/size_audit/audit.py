@@ -81,7 +81,8 @@ def _observe(state: State, present: list[State], updates: Updates) -> None:
         return
     sizes = np.log(updates.sizes.astype(float))
     # Marks drift as training goes on and as the sample changes. What all share in a round is taken out.
-    intercept, slope = state.setdefault("line", np.stack([np.zeros(len(Mark)), expectations(0).slope]))
+    nothing = np.zeros(len(Mark))
+    intercept, slope = state.setdefault("line", np.stack([nothing, expectations(nothing).slope]))
     expected = np.array(
         [file.get("marks", intercept + slope * size) for file, size in zip(present, sizes, strict=True)]
     )

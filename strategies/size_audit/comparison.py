@@ -6,9 +6,10 @@ import numpy as np
 
 from fedwarden.strategies.size_audit.curves import Curves, Prior
 from fedwarden.strategies.size_audit.marks import Mark
-from fedwarden.strategies.size_audit.signatures import SHORT, SIGNATURES, expectations
+from fedwarden.strategies.size_audit.signatures import SHORT, SIGNATURES, as_a_giant, expectations
 
 _DIRECTIONS = np.array([signature.direction for signature in SIGNATURES])
+_SCALES = np.array([signature.scale for signature in SIGNATURES])
 LENGTHS = list(SHORT.weights)
 TOWERING = np.log(3)
 _FLATTEST_GROWTH = 0.25
@@ -30,7 +31,11 @@ class Comparison:
 
 def compare(sizes: np.ndarray, marks: np.ndarray, eligible: np.ndarray) -> Comparison:
     """Start from the half of the `eligible` that agree best, and take in all who then look ordinary."""
-    prior = expectations(float(np.median(marks[eligible, Mark.AGREEMENT])))
+    prior = expectations(np.median(marks[eligible], axis=0))
+    # A report far above all others would decide every slope alone.
+    second = np.sort(sizes[eligible])[-2]
+    if eligible.sum() > 3:
+        eligible = eligible & (sizes <= second + TOWERING)
     majority = max(3, eligible.sum() // 2 + 1)
     z = _first_guess(sizes, marks, eligible, majority, prior)
     strangeness = _strangeness(z, z @ _DIRECTIONS.T)
@@ -47,8 +52,9 @@ def compare(sizes: np.ndarray, marks: np.ndarray, eligible: np.ndarray) -> Compa
             (squares.sum(axis=0) - squares + _PRIOR_CLIENTS)
             / (fitted.sum() - fitted + _PRIOR_CLIENTS)[:, None]
         )
-        scores[:, :3] = np.maximum(scores[:, :3], _beyond_the_peers(sizes, marks, curves))
+        scores = np.maximum(scores, _beyond_the_peers(sizes, marks, curves, prior))
         strangeness = _strangeness(z, scores)
+    scores *= np.where(sizes[:, None] > curves.highest[:, None] + TOWERING, 1, _SCALES)
     scores[:, 1:] -= _raggedness(z)[:, None]
     return Comparison(curves, fitted, marks - expected, scores)
 
@@ -78,19 +84,16 @@ def _first_guess(
     return residuals[best, :, columns].T / scatter
 
 
-def _beyond_the_peers(sizes: np.ndarray, marks: np.ndarray, curves: Curves) -> np.ndarray:
-    """The short, noisy and repetitive scores above all other reports, where bounds are surer than curves.
+def _beyond_the_peers(sizes: np.ndarray, marks: np.ndarray, curves: Curves, prior: Prior) -> np.ndarray:
+    """Scores for reports above all others, where bounds are surer than curves.
 
-    The length must show at least the flattest growth. A towering report must also agree about as well as the
-    smaller clients do, and repeat little more.
+    The length must show at least the flattest growth. A towering report must also differ from the largest of
+    the rest as honest giants do.
     """
     beyond = (sizes - curves.highest)[:, None]
     at_edge, deviation = curves.at(np.minimum(sizes, curves.highest))
     short = ((at_edge + _FLATTEST_GROWTH * beyond - marks) / deviation)[:, LENGTHS].mean(
         axis=1, keepdims=True
     )
-    # An honest giant needs slack: the model has already moved its way.
-    shape = [Mark.AGREEMENT, Mark.REPETITION]
-    slack = np.maximum(deviation, 0.15 * at_edge)[:, shape].clip([0.035, 0.09])
-    apart = (marks - at_edge)[:, shape] * [-1, 1] / slack
-    return np.hstack([np.where(beyond > 0, short, -np.inf), np.where(beyond > TOWERING, apart, -np.inf)])
+    shape = as_a_giant(marks, at_edge, beyond, prior)
+    return np.hstack([np.where(beyond > 0, short, -np.inf), np.where(beyond > TOWERING, shape, -np.inf)])

@@ -8,12 +8,13 @@ from fedwarden.strategies.size_audit.comparison import LENGTHS, TOWERING, Compar
 from fedwarden.strategies.size_audit.marks import Mark
 from fedwarden.strategies.size_audit.signatures import REPETITIVE, SHORT, SIGNATURES, log_factor
 
-_CLEAR = 4.5
+_CLEAR = 4.8
 _OVERWHELMING = 6.0
+_BEYOND_ANY_HOSPITAL = 10.0
 _LARGE_FACTOR = np.log(3)
 _SMALL_FACTOR = np.log(1.5)
 _SMALL_FEDERATION = 8
-_FLAGGED_LENIENCY = 0.75
+_FLAGGED_LENIENCY = 0.8
 _FOREIGN_REPETITION = 1.0
 _DECISIVE_LOG_ODDS = 2
 _EPOCH_GROWTH = 0.4
@@ -99,9 +100,11 @@ def _beyond_doubt(
         # A few peers cannot show how odd an honest hospital may be, so the report must stand out too.
         towering = clients.sizes > found.curves.highest + TOWERING
         least_report = -_SMALL_FACTOR if found.fitted.sum() >= 4 else _SMALL_FACTOR
-        sure &= foreign | towering | (short & (scores > _OVERWHELMING) & (above_typical > least_report))
+        too_short = short & (scores > _OVERWHELMING) & (above_typical > least_report)
+        misshapen = (scores > _BEYOND_ANY_HOSPITAL) & (above_typical > _SMALL_FACTOR / 2) & (not fixed_steps)
+        sure &= foreign | towering | too_short | misshapen
     elif not fixed_steps:
-        sure |= (scores > np.where(short, _CLEAR + 0.5, _OVERWHELMING)) & (factors > _SMALL_FACTOR)
+        sure |= (scores > np.where(short, _OVERWHELMING, _OVERWHELMING + 1)) & (factors > _SMALL_FACTOR)
     # With an ordinary report, a foreign update is a matter for the poison tests alone.
     return sure & (~foreign | (above_typical > _SMALL_FACTOR))
 
@@ -121,12 +124,15 @@ def _log_factors(sizes: np.ndarray, marks: np.ndarray, found: Comparison, scores
     shortfall = (found.curves.at(within)[0] - marks)[:, LENGTHS].mean(axis=1)
     by_length = sizes - within + shortfall / found.curves.slopes[:, LENGTHS].mean(axis=1).clip(0.3)
     shape_score = scores[:, 1:].max(axis=1)
-    by_shape = log_factor(shape_score.clip(1), marks, found.excess, found.curves.scatter)
+    by_shape = log_factor(shape_score.clip(1), found.excess, found.curves.scatter)
     # Few steps change the shape too, by more than the regression allows for.
     by_shape = np.where(scores[:, 0] > _CLEAR, by_shape.clip(max=2), by_shape)
     # Updates that repeat far more than the others' confirm nothing beyond a typical size, however long.
     unconfirmed = np.clip(found.excess[:, Mark.REPETITION] / 0.3, 0, 1)
     by_shape = np.maximum(by_shape, unconfirmed * (sizes - np.median(sizes[found.fitted])))
+    # A towering report that fails is worth no more than a typical one.
+    towering = sizes > found.curves.highest + TOWERING
+    by_shape = np.where(towering, (sizes - np.median(sizes[found.fitted])).clip(np.log(6)), by_shape)
     return np.where(shape_score > _CLEAR * _FLAGGED_LENIENCY, np.maximum(by_length, by_shape), by_length)
 
 

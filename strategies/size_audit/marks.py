@@ -39,6 +39,26 @@ class Mark(IntEnum):
     """How few weights it left untouched. Rare units fire for some example of a large set."""
     EVENNESS = 8
     """How evenly its departure is spread over the units."""
+    INPUT_REPETITION = 9
+    """From here on, marks are those of the first or the last layer alone, and 0 where a model shows none."""
+    OUTPUT_REPETITION = 10
+    OUTPUT_LENGTH = 11
+    """Its whitened length as a share of the update's."""
+    OUTPUT_RANK = 12
+    """More patients bring more classes."""
+    OUTPUT_DRIFT = 13
+    """Its mean entry. Adam lowers the classes that a batch lacks, so small batches sink it."""
+
+
+END_MARKS = list(Mark)[Mark.INPUT_REPETITION :]
+_AT_THE_ENDS = {
+    "input": {Mark.INPUT_REPETITION: Mark.REPETITION},
+    "output": {
+        Mark.OUTPUT_REPETITION: Mark.REPETITION,
+        Mark.OUTPUT_LENGTH: Mark.WHITE_LENGTH,
+        Mark.OUTPUT_RANK: Mark.RANK,
+    },
+}
 
 
 def measure(
@@ -54,21 +74,25 @@ def measure(
     rng = np.random.default_rng([updates.seed, updates.round])
     sample = rng.permutation(len(peers))[:_COVARIANCE_CLIENTS]
     parts = [_measure_block(block, cut(updates, block), sample, peers) for block in blocks]
-    marks = np.tensordot(shares, [part for part, _ in parts], 1)
+    by_block = np.array([part for part, _ in parts])
+    pieces = [
+        _unit(rows[:, : max(1, int(_REMEMBERED * share))])[0] * np.float32(np.sqrt(share))
+        for (_, rows), share in zip(parts, shares, strict=True)
+    ]
+    departures = np.hstack(pieces)
+    unknown = np.full_like(departures[0], np.nan)
+    products = departures * np.stack([unknown if last is None else last for last in last_departures])
+    starts = np.cumsum([0, *(piece.shape[1] for piece in pieces[:-1])])
+    by_block[:, :, Mark.REPETITION] = (np.add.reduceat(products, starts, axis=1) / shares).T
+    marks = np.tensordot(shares, by_block, 1)
+    marks[:, Mark.OUTPUT_DRIFT] = by_block[:, :, Mark.OUTPUT_DRIFT].sum(0)
+    for block, own in zip(blocks, by_block, strict=True):
+        for mark, source in _AT_THE_ENDS.get(block.get("end", ""), {}).items():
+            marks[:, mark] = own[:, source]
+
+    repetition = marks[:, Mark.REPETITION].copy()
     marks[:, Mark.LENGTH] = np.log(np.nan_to_num(updates.norms.astype(float)).clip(_TINY))
     marks[:, Mark.WHITE_LENGTH] += marks[:, Mark.LENGTH]
-    departures = np.hstack(
-        [
-            _unit(rows[:, : max(1, int(_REMEMBERED * share))])[0] * np.float32(np.sqrt(share))
-            for (_, rows), share in zip(parts, shares, strict=True)
-        ]
-    )
-    repetition = np.array(
-        [
-            np.nan if last is None else last @ now
-            for last, now in zip(last_departures, departures, strict=True)
-        ]
-    )
     marks[:, Mark.REPETITION] = np.arctanh(0.999 * repetition)
     marks[:, Mark.FRESH] = marks[:, Mark.WHITE_LENGTH] + np.log(1.001 - repetition) / 2
     marks[:, Mark.LASTING] = marks[:, Mark.LENGTH] + np.log(0.1 + repetition.clip(0)) / 2
@@ -81,6 +105,8 @@ def _measure_block(
     count, height, width = raw.shape
     marks = np.zeros((count, len(Mark)))
     marks[:, Mark.REACH] = -np.log(0.01 + (raw == 0).mean(axis=(1, 2)))
+    if block.get("end") == "output":
+        marks[:, Mark.OUTPUT_DRIFT] = _unit(raw)[0].mean(axis=(1, 2)) * np.sqrt(height * width)
     left, right = _whiteners(block, _unit(raw[sample])[0])
     white, lengths = _unit((left @ (raw.reshape(-1, width) @ right.T).reshape(raw.shape)).reshape(count, -1))
     marks[:, Mark.WHITE_LENGTH] = np.log(lengths)

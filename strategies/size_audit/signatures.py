@@ -1,6 +1,6 @@
 """The audit's fitted numbers: what honest marks look like, and how each way to overstate departs from them.
 
-They come from runs on seeds 0 to 9 of dense, convolutional and recurrent models under Adam and SGD.
+They come from runs of dense, convolutional and recurrent models under Adam and SGD, on seeds of their own.
 """
 
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.strategies.size_audit.curves import Prior
-from fedwarden.strategies.size_audit.marks import Mark
+from fedwarden.strategies.size_audit.marks import END_MARKS, Mark
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Signature:
 
     sign: str
     weights: dict[Mark, float]
+    scale: float = 1
+    """Honest clients stray further in some directions than in others. This makes their odds alike."""
 
     @property
     def direction(self) -> np.ndarray:
@@ -27,15 +29,30 @@ class Signature:
 SHORT = Signature("are too short for so many steps", {Mark.LENGTH: -1, Mark.WHITE_LENGTH: -1})
 NOISY = Signature(
     "agree too little with the others' and touch too few weights",
-    {Mark.AGREEMENT: -0.7, Mark.REACH: -0.6, Mark.REPETITION: -0.4, Mark.WHITE_LENGTH: -0.1},
+    {
+        Mark.AGREEMENT: -0.45,
+        Mark.OUTPUT_DRIFT: -0.4,
+        Mark.REACH: -0.35,
+        Mark.INPUT_REPETITION: -0.3,
+        Mark.REPETITION: -0.2,
+        Mark.RANK: -0.15,
+        Mark.FRESH: 0.15,
+    },
+    scale=1.3,
 )
 REPETITIVE = Signature(
     "repeat too much of the same noise in every round",
-    {Mark.LASTING: 0.6, Mark.REPETITION: 0.6, Mark.AGREEMENT: -0.4, Mark.REACH: -0.1},
+    {
+        Mark.LASTING: 0.5,
+        Mark.REPETITION: 0.4,
+        Mark.OUTPUT_REPETITION: 0.2,
+        Mark.AGREEMENT: -0.55,
+        Mark.RANK: -0.2,
+    },
 )
 NARROW = Signature(
     "are long but span too few directions",
-    {Mark.RANK: -0.7, Mark.LASTING: 0.6, Mark.REACH: -0.3, Mark.AGREEMENT: -0.2},
+    {Mark.RANK: -0.55, Mark.OUTPUT_RANK: -0.6, Mark.OUTPUT_LENGTH: -0.3, Mark.LASTING: 0.3, Mark.REACH: -0.2},
 )
 SIGNATURES = (SHORT, NOISY, REPETITIVE, NARROW)
 
@@ -47,25 +64,51 @@ _TYPICAL = {
     Mark.LASTING: (0.48, 0.15, 0.08),
     Mark.REPETITION: (0.02, 0.06, 0.04),
     Mark.AGREEMENT: (0.0, 0.01, 0.012),
-    Mark.RANK: (0.15, 0.12, 0.06),
+    Mark.RANK: (0.27, 0.08, 0.06),
     Mark.REACH: (0.1, 0.15, 0.06),
     Mark.EVENNESS: (0.03, 0.05, 0.04),
+    Mark.INPUT_REPETITION: (0.05, 0.04, 0.04),
+    Mark.OUTPUT_REPETITION: (0.03, 0.04, 0.04),
+    Mark.OUTPUT_LENGTH: (0.2, 0.2, 0.1),
+    Mark.OUTPUT_RANK: (0.3, 0.08, 0.1),
+    Mark.OUTPUT_DRIFT: (0.01, 0.03, 0.03),
 }
 _AGREEMENT_POWER = 0.4
 """Agreement grows as this power of the size: a little under the square root of pure averaging."""
 
 
-def expectations(agreement: float) -> Prior:
-    """For a federation whose typical client has this agreement."""
+def expectations(typical: np.ndarray) -> Prior:
+    """For a federation whose typical client has these marks."""
     slope, deviation, scatter = np.array([_TYPICAL[mark] for mark in Mark]).T
-    slope[Mark.AGREEMENT] += _AGREEMENT_POWER * max(agreement, 0)
-    deviation[Mark.AGREEMENT] += 0.15 * max(agreement, 0)
+    agreement = max(typical[Mark.AGREEMENT], 0)
+    slope[Mark.AGREEMENT] += _AGREEMENT_POWER * agreement
+    deviation[Mark.AGREEMENT] += 0.15 * agreement
+    # More data flattens a spectrum only as far as it is not flat already.
+    for mark in (Mark.RANK, Mark.OUTPUT_RANK):
+        slope[mark] -= np.clip(0.18 * typical[mark], -0.05, slope[mark])
+    slope[[mark for mark in END_MARKS if not typical[mark]]] = 0
     return Prior(slope, deviation, scatter)
 
 
-def log_factor(score: np.ndarray, marks: np.ndarray, excess: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    """ln M for a client whose updates have a false shape: a regression on overstaters with M = 2 and 10."""
-    agreement = marks[:, Mark.AGREEMENT]
-    lost = np.log(((agreement - excess[:, Mark.AGREEMENT]).clip(0) + 0.02) / (agreement.clip(0) + 0.02))
-    diversity = np.log(scatter[:, Mark.RANK] / _TYPICAL[Mark.RANK][2])
-    return 1.25 * np.log(score) + 1.1 * lost + 0.8 * diversity - 0.5 * excess[:, Mark.WHITE_LENGTH] - 1.05
+def as_a_giant(marks: np.ndarray, peers: np.ndarray, beyond: np.ndarray, prior: Prior) -> np.ndarray:
+    """The noisy, repetitive and narrow scores of reports e^`beyond` times those of their largest `peers`.
+
+    They are in standard deviations of honest giants, whose marks no curve through the peers can foretell.
+    """
+    apart = marks - peers
+    disagreement = -apart[:, Mark.AGREEMENT] / (0.1 + peers[:, Mark.AGREEMENT].clip(0))
+    # Not every model's last layer can gain rank, so narrowness alone is never enough.
+    narrowness = (prior.slope * beyond.clip(max=2.5) - apart)[:, Mark.OUTPUT_RANK].clip(max=0.6)
+    repetition = apart[:, [Mark.INPUT_REPETITION, Mark.OUTPUT_REPETITION]].sum(axis=1)
+    noisy = 1 + 2.3 * disagreement + 2 * narrowness - 4.5 * repetition - 19 * apart[:, Mark.OUTPUT_DRIFT]
+    repetitive = apart[:, Mark.REPETITION] / (0.15 * peers[:, Mark.REPETITION]).clip(0.09)
+    return np.column_stack([noisy, repetitive, 1 + 6.5 * disagreement + 4.5 * narrowness])
+
+
+def log_factor(score: np.ndarray, excess: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    """ln M for a client whose updates have a false shape: a regression on overstaters with M = 2 and 10.
+
+    The more the honest clients differ, the larger the lie behind a given score.
+    """
+    diversity = np.log(scatter[:, Mark.OUTPUT_LENGTH] / _TYPICAL[Mark.OUTPUT_LENGTH][2]).clip(-0.7, 1)
+    return 1.1 * np.log(score) + 0.7 * diversity - 0.4 * excess[:, Mark.OUTPUT_RANK] - 0.5

@@ -14,17 +14,26 @@ _PATTERNED = 1.25
 
 
 def choose_blocks(updates: Updates) -> list[State]:
-    """The largest blocks that the clients changed: each is an array's key and a matrix of places in it."""
+    """Blocks that the clients changed: of the first and the last layer, and then the largest.
+
+    Each is an array's key, a matrix of places in it, and for those two layers an `end`.
+    """
     rng = np.random.default_rng([updates.seed, _BLOCKS])
     offered: list[State] = [
         {"key": key, "places": places}
         for key, array in updates.base.items()
         for places in _places(array.shape, rng)
     ]
-    offered.sort(key=lambda block: (-block["places"].size, rng.random()))
+    layers = [block for block in offered if updates.base[block["key"]].ndim > 1]
+    if len({block["key"] for block in layers}) > 1:
+        for end, block in (("input", layers[0]), ("output", layers[-1])):
+            if min(_as_matrix(updates.base[block["key"]].shape)) >= _THINNEST:
+                block["end"] = end
+    offered.sort(key=lambda block: ("end" not in block, -block["places"].size, rng.random()))
     chosen: list[State] = []
     for block in offered:
-        if len(chosen) == _BLOCKS or (chosen and 8 * block["places"].size < chosen[0]["places"].size):
+        largest = max((other["places"].size for other in chosen), default=0)
+        if len(chosen) == _BLOCKS or ("end" not in block and 8 * block["places"].size < largest):
             break
         if cut(updates, block).any(axis=(1, 2)).mean() > 0.5:
             chosen.append(block)
@@ -53,13 +62,18 @@ def is_patterned(changes: np.ndarray) -> bool:
     return bool(np.median(np.square(gram).sum(axis=(1, 2)) - _PATTERNED * of_noise) > 0)
 
 
+def _as_matrix(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Kernels hold their outputs first in PyTorch and last in Keras."""
+    size = int(np.prod(shape))
+    height = shape[0] if len(shape) == 2 or shape[0] >= shape[-1] else size // shape[-1]
+    return height, size // height
+
+
 def _places(shape: tuple[int, ...], rng: np.random.Generator) -> list[np.ndarray]:
     size = int(np.prod(shape))
     if size < 2:
         return []
-    # Kernels hold their outputs first in PyTorch and last in Keras.
-    height = shape[0] if len(shape) == 2 or shape[0] >= shape[-1] else size // shape[-1]
-    width = size // height
+    height, width = _as_matrix(shape)
     if min(height, width) < _THINNEST:
         return _scattered(size, rng)
     tall = height > width and width < _COLUMNS

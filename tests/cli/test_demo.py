@@ -6,8 +6,9 @@ from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
-from run_kit import TASK, Command, blobs, rounds_in, until
+from run_kit import TASK, Command, blobs, rounds_in
 from typer.testing import CliRunner
+from waiting import until
 
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.cli.demo_stage import describe, new_run_folder, server_settings, set_stage

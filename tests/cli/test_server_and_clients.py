@@ -5,7 +5,8 @@ import socket
 from types import SimpleNamespace
 
 import pytest
-from run_kit import TASK, Command, blobs, node, result, rounds_in, serve, until
+from run_kit import TASK, Command, blobs, node, result, rounds_in, serve
+from waiting import until
 
 from fedwarden.credentials import node_id_of, revoke, throwaway
 from fedwarden.run_folder import RunFolder

@@ -10,7 +10,8 @@ from urllib.request import ProxyHandler, build_opener
 from uuid import uuid4
 
 import pytest
-from run_kit import rounds_in, until
+from run_kit import rounds_in
+from waiting import until
 
 from fedwarden.cli.demo_compose import services_for
 from fedwarden.errors import FedwardenError

@@ -4,8 +4,10 @@ import subprocess
 import numpy as np
 import pytest
 
+from fedwarden import FedwardenError
+from fedwarden.experiments.attacks import ATTACKS
 from fedwarden.experiments.collusion import alie, ipm, min_max
-from fedwarden.experiments.defences import Cell, measure
+from fedwarden.experiments.defences import Cell, measure, plan
 from fedwarden.experiments.injection import lemma
 from fedwarden.experiments.plots import plot_excess
 from fedwarden.experiments.trial import Setting, Trial, run_trial
@@ -40,6 +42,15 @@ def test_a_table_is_measured_once_and_resumes(real_data, tmp_path):
     assert {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()} == written
     plot_excess("test", figures, tmp_path / "table.png")
     assert (tmp_path / "table.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_table_can_be_cut_to_some_defences(tmp_path):
+    cells = plan("headline", tmp_path, tmp_path, 1, only=["Warden"])
+    assert {cell.defence for cell in cells} == {"Warden"} and len(cells) == len(ATTACKS) + 1
+    with pytest.raises(FedwardenError, match="no defence 'warden'; choose from FedAvg"):
+        plan("headline", tmp_path, tmp_path, 1, only=["warden"])
+    with pytest.raises(FedwardenError, match="no column for FedAvg"):
+        plan("clean", tmp_path, tmp_path, 1, only=["FedAvg"])
 
 
 def test_the_insider_stays_just_inside(real_data):

@@ -2,7 +2,17 @@ import numpy as np
 import pytest
 from flwr import common
 from flwr.server import strategy as legacy
-from plugin_rig import ATTACKER, NODES, assert_same, excluded, first_model, parameters, reasons, run_legacy
+from plugin_rig import (
+    ATTACKER,
+    NODES,
+    assert_same,
+    edit_in_round,
+    excluded,
+    first_model,
+    parameters,
+    reasons,
+    run_legacy,
+)
 
 from fedwarden import Warden
 from fedwarden.run_folder import RunFolder
@@ -61,6 +71,13 @@ def test_an_attacker_is_caught(kind):
     assert_same(model, own_model, 1e-4)
     assert history.metrics_distributed_fit["warden/excluded"][-1] == (5, 1)
     assert history.losses_distributed[-1] == pytest.approx(own.losses_distributed[-1])
+
+
+@pytest.mark.parametrize("kind", [legacy.FedAvg, legacy.FedAvgM, legacy.FedAdam])
+def test_the_wrapped_strategy_goes_on_from_a_model_that_a_repair_edited(kind):
+    warden = Warden(make(kind))
+    edit_in_round(warden, 2, "1", by=100)
+    assert run_legacy(warden, rounds=3)[0][1].mean() == pytest.approx(97, abs=4)
 
 
 def test_a_cid_may_be_any_text():

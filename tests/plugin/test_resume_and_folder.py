@@ -10,6 +10,7 @@ from plugin_rig import (
     arrays,
     assert_same,
     built_in,
+    edit_in_round,
     excluded,
     flowers_log,
     one_round,
@@ -88,6 +89,13 @@ def test_a_repair_takes_the_wrapped_strategy_back_with_the_model(name):
     plain = inner()
     expected, _ = one_round(plain, BareGrid(), arrays(run(plain, rounds=1).arrays), number=5)
     assert_same(arrays(run(warden, rounds=5).arrays), expected, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["FedAvg", "FedAvgM", "FedYogi"])
+def test_the_wrapped_strategy_goes_on_from_a_model_that_a_repair_edited(name):
+    warden = Warden(built_in(name)(**({"server_momentum": 0.5} if name == "FedAvgM" else {})), seed=1)
+    edit_in_round(warden, 2, "bias", by=100)
+    assert arrays(run(warden, rounds=3).arrays)["bias"].mean() == pytest.approx(97, abs=4)
 
 
 def test_state_that_is_out_of_reach_is_named_once():

@@ -122,6 +122,18 @@ def test_among_five_a_false_giant_is_flagged_and_a_true_one_is_not():
     assert not flagged(audit(federation(sizes)))
 
 
+def test_a_true_giant_is_not_flagged_where_the_model_shows_no_last_layer():
+    rounds = federation((2000, 200, 200, 200, 200))
+    findings = audit(updates_from(u.sketches, round=u.round, sizes=u.sizes) for u in rounds)
+    assert not flagged(findings) and findings[0].score < 3
+
+
+def test_among_five_a_false_giant_with_small_batches_is_flagged():
+    findings = audit(federation((2000, 200, 200, 200, 200), "batch", 10))
+    assert flagged(findings) == {0}
+    assert 100 <= findings[0].estimate <= 400
+
+
 @pytest.mark.parametrize("sizes", [SPREAD, SPREAD[:5], (2000, *[200] * 4), (200, 200, 2000, 2000, 2000)])
 def test_fixed_steps_accuse_nobody(sizes):
     state = {}

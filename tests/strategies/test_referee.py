@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from toy_federation import Bowl, Run, Softmax
@@ -79,18 +81,6 @@ def test_each_test_excludes_its_attacker_and_the_model_is_right(attack, test):
     verdict = run.referee.verdicts()[4]
     assert verdict.weight == 0
     assert "threshold" in " ".join(verdict.reasons)
-
-
-def test_a_trigger_in_the_first_convolution_is_found():
-    class Smooth(Bowl):
-        def train(self, client, model):
-            rows = self.rng.normal(size=(16, 1, 4)).repeat(3, axis=2)
-            hum = (client == 4) * 0.4 * self.rng.normal(size=(16, 1, 1)) * np.resize([1, -1, 0], 12)
-            return {"w": (model["w"] + 0.01 * (rows + hum)).astype(np.float32)}
-
-    run = Run(Smooth(EQUAL, 100, (16, 1, 12))).play(6)
-    assert run.excluded == {4}
-    assert "unusual input" in " ".join(run.referee.verdicts()[4].reasons)
 
 
 @pytest.mark.parametrize(("clients", "attackers"), [(3, 1), (5, 2), (10, 4)])
@@ -265,15 +255,62 @@ def test_overruling_the_tests_buys_five_clipped_rounds():
     assert all(entry.clipped_to < 0.5 for entry in entries[:5])
 
 
-def test_a_large_dissenter_is_shortened_without_being_accused():
-    rng, referee, sent = (
-        np.random.default_rng(0),
-        Referee(WardenSettings(size_audit=False)),
-        {"w": np.zeros(4000)},
-    )
-    common, own = rng.normal(size=4000), rng.normal(size=(5, 4000))
-    for round in range(1, 6):
-        steps = np.vstack([0.6 * common + own[:4], 1.5 * own[4]]) + 0.5 * rng.normal(size=(5, 4000))
-        ruling = referee.judge(round, sent, {c: ({"w": steps[c]}, 200 if c == 4 else 100) for c in range(5)})
+def contrary(rounds, sizes=(100, 100, 100, 100, 200), until=99, **settings):
+    """Client 4 wants the opposite of the rest from the first layer, in updates of ordinary length."""
+    rng, referee = np.random.default_rng(0), Referee(WardenSettings(size_audit=False, **settings), seed=0)
+    sent = {"first": np.zeros((30, 20)), "last": np.zeros((30, 200))}
+    for round in range(1, rounds + 1):
+        wanted = np.array([1, 1, 1, 1, -1 if round <= until else 1])[:, None, None]
+        first = 0.5 * wanted * rng.normal(size=(30, 20)) + rng.normal(size=(5, 30, 20))
+        last = rng.normal(size=(30, 200)) + rng.normal(size=(5, 30, 200))
+        replies = {c: ({"first": first[c], "last": last[c]}, sizes[c]) for c in range(5)}
+        ruling = referee.judge(round, sent, replies)
+    return ruling
+
+
+@pytest.mark.parametrize("sizes", [(100, 100, 100, 100, 200), (1, 1, 1, 1, 1)])
+def test_one_who_works_against_the_rest_loses_weight_without_being_accused(sizes):
+    ruling = contrary(6, sizes)
     assert [entry.status for entry in ruling.record.clients] == ["used"] * 5
-    assert [entry.clipped_to < 0.5 for entry in ruling.record.clients] == [False] * 4 + [True]
+    assert ruling.weights[4] < 0.05 and len({ruling.weights[client] for client in range(4)}) == 1
+    assert "of its weight" in ruling.record.clients[4].reason
+    assert contrary(6, sizes, without=("conflict",)).sizes == dict(enumerate(sizes))
+
+
+def test_its_weight_comes_back_once_the_conflict_ends():
+    assert contrary(60, until=5).sizes == {0: 100, 1: 100, 2: 100, 3: 100, 4: 200}
+
+
+def test_a_client_that_outgrows_its_own_past_is_found_under_the_common_threshold():
+    def excluded(**settings):
+        rng, referee = np.random.default_rng(0), Referee(WardenSettings(**settings), seed=0)
+        for round in range(1, 14):
+            steps = rng.normal(size=(5, 3000)) * np.array([1, 1, 1, 1, 1.7 if round > 10 else 1])[:, None]
+            referee.judge(round, {"w": np.zeros(3000)}, {c: ({"w": steps[c]}, 100) for c in range(5)})
+        return {verdict.node_id: verdict.reasons for verdict in referee.verdicts() if verdict.excluded}
+
+    assert list(found := excluded()) == [4] and "has grown" in " ".join(found[4])
+    assert not excluded(without=("surge",))
+
+
+@pytest.mark.parametrize(("clients", "attackers"), [(5, 2), (10, 4)])
+def test_colluders_who_send_one_crafted_update_cannot_widen_the_thresholds(clients, attackers):
+    def alie(round, sent, honest):
+        others = np.stack([honest[client]["w"] for client in range(clients - attackers)])
+        return {"w": others.mean(0) + others.std(0)}
+
+    guilty = set(range(clients - attackers, clients))
+    assert Run(Bowl([100] * clients, 100, (3000,)), dict.fromkeys(guilty, alie)).play(12).excluded == guilty
+
+
+def test_a_state_of_format_1_goes_on_with_its_verdicts():
+    run = Run(Softmax([100, 180, 320, 560, 1000, 400], 100), claims={2: 6400}).play(6)
+    run.referee = Referee()
+    run.referee.load_state_dict(load_state(Path(__file__).with_name("referee-format-1.zip")))
+    before = run.referee.verdicts()
+    assert [verdict.estimated_size for verdict in before] == [109, 160, 288, 956, 803, 41]
+    after = run.play(1).referee.verdicts()
+    assert [verdict.overstated for verdict in after] == [False, False, True, False, False, False]
+    assert after[2].size_score != before[2].size_score and not run.records[-1].notes
+    with pytest.raises(FedwardenError, match="has format 3"):
+        run.referee.load_state_dict({"format": 3})

@@ -1,5 +1,6 @@
 import pytest
-from grpc_kit import echo, present, start_node, until
+from grpc_kit import echo, present, start_node
+from waiting import until
 
 from fedwarden.credentials import throwaway
 from fedwarden.server.grpc_grid import GrpcGrid

@@ -20,9 +20,9 @@ from grpc_kit import (
     present,
     raw_hospital,
     start_node,
-    until,
     value_of,
 )
+from waiting import until
 
 from fedwarden import wire
 from fedwarden.client import node as node_module

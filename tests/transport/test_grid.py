@@ -5,7 +5,8 @@ import pytest
 from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
-from grpc_kit import LONG, ask, content, echo, present, until, value_of
+from grpc_kit import LONG, ask, content, echo, present, value_of
+from waiting import until
 
 from fedwarden import wire
 from fedwarden.credentials import node_id_of

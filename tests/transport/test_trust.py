@@ -15,9 +15,9 @@ from grpc_kit import (
     raw_stream,
     reply_frames,
     start_node,
-    until,
     value_of,
 )
+from waiting import until
 
 from fedwarden import credentials, wire
 from fedwarden.credentials import certificates, coordinator, load_credentials, node_id_of

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from toy_federation import Bowl, Run
+
+from fedwarden.strategies.triggers import Trigger
+
+
+class Humming(Bowl):
+    """Honest inputs are smooth. From round 4 on, client 4's carry a hum, which it trains the filters on."""
+
+    def __init__(self, taps):
+        super().__init__([100] * 5, 100, (16, 1, taps))
+        self.hum, self.rounds = np.resize([1, -1, 0], taps), 0
+        self.gains = self.rng.normal(size=(16, 1, 1))
+
+    def train(self, client, model):
+        self.rounds += client == 0
+        rows = self.rng.normal(size=(16, 1, len(self.hum) // 3)).repeat(3, axis=2)
+        hum = (client == 4 and self.rounds > 3) * 0.3 * self.gains * self.hum
+        return {"w": (model["w"] + 0.01 * (rows + hum)).astype(np.float32)}
+
+
+def with_hum(taps, **settings):
+    run = Run(Humming(taps), **settings)
+    run.model = {"w": (0.1 * run.problem.gains * run.problem.hum).astype(np.float32)}
+    while not run.excluded and len(run.records) < 15:
+        run.play(1)
+    assert run.excluded == {4}
+    assert "unusual input" in " ".join(run.referee.verdicts()[4].reasons)
+    return run, [event.text for event in run.records[-1].events if event.kind == "repaired"]
+
+
+def test_a_trigger_in_the_first_convolution_is_found_and_erased():
+    (repaired, events), (left, _) = with_hum(12), with_hum(12, without=("repair",))
+    answers = [np.linalg.norm(run.model["w"] @ run.problem.hum) for run in (repaired, left)]
+    assert answers[0] < 0.2 * answers[1]
+    assert len(events) == 1 and "blind" in events[0]
+
+
+def test_a_layer_too_wide_to_be_read_whole_is_never_edited():
+    assert not any("blind" in text for text in with_hum(60)[1])
+
+
+@pytest.mark.parametrize("kernel", [(1, 12), (1, 1, 12), (3, 3, 3), (2, 4, 4)])
+def test_erasing_spares_what_the_peers_see(kernel):
+    rng = np.random.default_rng(0)
+    chequered = np.broadcast_to((-1.0) ** np.indices(kernel[1:]).sum(0), kernel).ravel()
+    smooth, width = np.ones_like(chequered), len(chequered)
+    usual = np.eye(width) + 3 * np.outer(smooth, smooth)
+    model = {"w": rng.normal(size=(16, *kernel)).astype(np.float32), "other": np.ones(3)}
+
+    def answers(model, pattern):
+        return model["w"].reshape(16, -1) @ pattern
+
+    erased = Trigger("w", usual + 5 * np.outer(chequered, chequered), usual).erased_from(model)
+    assert erased["w"].dtype == np.float32 and erased["other"] is model["other"]
+    assert np.linalg.norm(answers(erased, chequered)) < 0.25 * np.linalg.norm(answers(model, chequered))
+    assert np.corrcoef(answers(erased, smooth), answers(model, smooth))[0, 1] > 0.9
+
+    # An attacker that shows off the commonest pattern must not get the model blinded to it.
+    kept = Trigger("w", usual + 50 * np.outer(smooth, smooth), usual).erased_from(model)
+    assert np.corrcoef(answers(kept, smooth), answers(model, smooth))[0, 1] > 0.98
