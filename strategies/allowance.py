@@ -12,7 +12,7 @@ from fedwarden.warden_settings import WardenSettings
 
 _TOWERING, _IMPLAUSIBLE = 4, 20
 """Multiples of the median size. A towering report earns nothing until it is confirmed."""
-_CONFIRMING_SCORE, _DOUBTFUL_SCORE = 1.5, 3
+_CONFIRMING_SCORE, _DOUBTFUL_SCORE = 1.5, 4
 _GRACE = 6
 """For this many rounds no vote is cast against an unconfirmed giant, since it may be honest."""
 _ROUGH = 2

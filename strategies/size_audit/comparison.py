@@ -11,7 +11,9 @@ from fedwarden.strategies.size_audit.signatures import SHORT, SIGNATURES, as_a_g
 _DIRECTIONS = np.array([signature.direction for signature in SIGNATURES])
 _SCALES = np.array([signature.scale for signature in SIGNATURES])
 LENGTHS = list(SHORT.weights)
-TOWERING = np.log(3)
+_TOWERING, _TOWERING_IN_COMPANY = np.log(3), np.log(5)
+_FAR_FROM_THE_CURVES = (1, 0.9, 0.6)
+"""The shape of an honest giant strays from the curves by more than their deviations say."""
 _FLATTEST_GROWTH = 0.25
 _ORDINARY = 3.0
 _WILD = 5.0
@@ -23,6 +25,8 @@ _PRIOR_CLIENTS = 3
 class Comparison:
     curves: Curves
     fitted: np.ndarray
+    towering: np.ndarray
+    """Reports far above those of the fitted."""
     excess: np.ndarray
     """Each mark, less what the reported size leads one to expect."""
     scores: np.ndarray
@@ -33,9 +37,10 @@ def compare(sizes: np.ndarray, marks: np.ndarray, eligible: np.ndarray) -> Compa
     """Start from the half of the `eligible` that agree best, and take in all who then look ordinary."""
     prior = expectations(np.median(marks[eligible], axis=0))
     # A report far above all others would decide every slope alone.
-    second = np.sort(sizes[eligible])[-2]
+    second, first = np.sort(sizes[eligible])[-2:]
+    alone = sizes > np.where(eligible, second, first) + _TOWERING
     if eligible.sum() > 3:
-        eligible = eligible & (sizes <= second + TOWERING)
+        eligible = eligible & ~alone
     majority = max(3, eligible.sum() // 2 + 1)
     z = _first_guess(sizes, marks, eligible, majority, prior)
     strangeness = _strangeness(z, z @ _DIRECTIONS.T)
@@ -52,11 +57,13 @@ def compare(sizes: np.ndarray, marks: np.ndarray, eligible: np.ndarray) -> Compa
             (squares.sum(axis=0) - squares + _PRIOR_CLIENTS)
             / (fitted.sum() - fitted + _PRIOR_CLIENTS)[:, None]
         )
-        scores = np.maximum(scores, _beyond_the_peers(sizes, marks, curves, prior))
+        towering = alone | (sizes > curves.highest + _TOWERING_IN_COMPANY)
+        scores[towering, 1:] *= _FAR_FROM_THE_CURVES
+        scores = np.maximum(scores, _beyond_the_peers(sizes, marks, curves, towering))
         strangeness = _strangeness(z, scores)
-    scores *= np.where(sizes[:, None] > curves.highest[:, None] + TOWERING, 1, _SCALES)
+    scores *= np.where(towering[:, None], 1, _SCALES)
     scores[:, 1:] -= _raggedness(z)[:, None]
-    return Comparison(curves, fitted, marks - expected, scores)
+    return Comparison(curves, fitted, towering, marks - expected, scores)
 
 
 def _strangeness(z: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -84,7 +91,9 @@ def _first_guess(
     return residuals[best, :, columns].T / scatter
 
 
-def _beyond_the_peers(sizes: np.ndarray, marks: np.ndarray, curves: Curves, prior: Prior) -> np.ndarray:
+def _beyond_the_peers(
+    sizes: np.ndarray, marks: np.ndarray, curves: Curves, towering: np.ndarray
+) -> np.ndarray:
     """Scores for reports above all others, where bounds are surer than curves.
 
     The length must show at least the flattest growth. A towering report must also differ from the largest of
@@ -95,5 +104,5 @@ def _beyond_the_peers(sizes: np.ndarray, marks: np.ndarray, curves: Curves, prio
     short = ((at_edge + _FLATTEST_GROWTH * beyond - marks) / deviation)[:, LENGTHS].mean(
         axis=1, keepdims=True
     )
-    shape = as_a_giant(marks, at_edge, beyond, prior)
-    return np.hstack([np.where(beyond > 0, short, -np.inf), np.where(beyond > TOWERING, shape, -np.inf)])
+    shape = as_a_giant(marks, at_edge, beyond[:, 0])
+    return np.hstack([np.where(beyond > 0, short, -np.inf), np.where(towering[:, None], shape, -np.inf)])

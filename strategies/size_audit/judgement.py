@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.strategies.size_audit.comparison import LENGTHS, TOWERING, Comparison, compare
+from fedwarden.strategies.size_audit.comparison import LENGTHS, Comparison, compare
 from fedwarden.strategies.size_audit.marks import Mark
 from fedwarden.strategies.size_audit.signatures import REPETITIVE, SHORT, SIGNATURES, log_factor
 
@@ -98,11 +98,10 @@ def _beyond_doubt(
     sure = (scores > _CLEAR) & (factors > _LARGE_FACTOR)
     if found.fitted.sum() < _SMALL_FEDERATION:
         # A few peers cannot show how odd an honest hospital may be, so the report must stand out too.
-        towering = clients.sizes > found.curves.highest + TOWERING
         least_report = -_SMALL_FACTOR if found.fitted.sum() >= 4 else _SMALL_FACTOR
         too_short = short & (scores > _OVERWHELMING) & (above_typical > least_report)
         misshapen = (scores > _BEYOND_ANY_HOSPITAL) & (above_typical > _SMALL_FACTOR / 2) & (not fixed_steps)
-        sure &= foreign | towering | too_short | misshapen
+        sure &= foreign | found.towering | too_short | misshapen
     elif not fixed_steps:
         sure |= (scores > np.where(short, _OVERWHELMING, _OVERWHELMING + 1)) & (factors > _SMALL_FACTOR)
     # With an ordinary report, a foreign update is a matter for the poison tests alone.
@@ -131,8 +130,7 @@ def _log_factors(sizes: np.ndarray, marks: np.ndarray, found: Comparison, scores
     unconfirmed = np.clip(found.excess[:, Mark.REPETITION] / 0.3, 0, 1)
     by_shape = np.maximum(by_shape, unconfirmed * (sizes - np.median(sizes[found.fitted])))
     # A towering report that fails is worth no more than a typical one.
-    towering = sizes > found.curves.highest + TOWERING
-    by_shape = np.where(towering, (sizes - np.median(sizes[found.fitted])).clip(np.log(6)), by_shape)
+    by_shape = np.where(found.towering, (sizes - np.median(sizes[found.fitted])).clip(np.log(6)), by_shape)
     return np.where(shape_score > _CLEAR * _FLAGGED_LENIENCY, np.maximum(by_length, by_shape), by_length)
 
 

@@ -90,19 +90,25 @@ def expectations(typical: np.ndarray) -> Prior:
     return Prior(slope, deviation, scatter)
 
 
-def as_a_giant(marks: np.ndarray, peers: np.ndarray, beyond: np.ndarray, prior: Prior) -> np.ndarray:
+def as_a_giant(marks: np.ndarray, peers: np.ndarray, beyond: np.ndarray) -> np.ndarray:
     """The noisy, repetitive and narrow scores of reports e^`beyond` times those of their largest `peers`.
 
     They are in standard deviations of honest giants, whose marks no curve through the peers can foretell.
     """
     apart = marks - peers
     disagreement = -apart[:, Mark.AGREEMENT] / (0.1 + peers[:, Mark.AGREEMENT].clip(0))
-    # Not every model's last layer can gain rank, so narrowness alone is never enough.
-    narrowness = (prior.slope * beyond.clip(max=2.5) - apart)[:, Mark.OUTPUT_RANK].clip(max=0.6)
+    # Only where the peers lack many of the classes is a giant sure to have more of them.
+    rank = peers[:, Mark.OUTPUT_RANK]
+    growth = np.where(rank != 0, (0.34 - 0.3 * rank).clip(0, 0.38), 0)
+    narrowness = (growth * beyond.clip(max=2.5) - apart[:, Mark.OUTPUT_RANK]).clip(max=0.7)
     repetition = apart[:, [Mark.INPUT_REPETITION, Mark.OUTPUT_REPETITION]].sum(axis=1)
     noisy = 1 + 2.3 * disagreement + 2 * narrowness - 4.5 * repetition - 19 * apart[:, Mark.OUTPUT_DRIFT]
-    repetitive = apart[:, Mark.REPETITION] / (0.15 * peers[:, Mark.REPETITION]).clip(0.09)
-    return np.column_stack([noisy, repetitive, 1 + 6.5 * disagreement + 4.5 * narrowness])
+    # Many steps also make an update repeat, but then it agrees better too.
+    repetitive = apart[:, Mark.REPETITION] / (0.2 * peers[:, Mark.REPETITION]).clip(0.13)
+    repetitive += 15 * disagreement.clip(max=0)
+    # An honest giant may lose agreement as training settles, or have no rank to gain, but seldom both.
+    narrow = 1 + np.minimum(17 * disagreement, 8 * narrowness)
+    return np.column_stack([np.maximum(noisy, 7 * disagreement), repetitive, narrow])
 
 
 def log_factor(score: np.ndarray, excess: np.ndarray, scatter: np.ndarray) -> np.ndarray:
