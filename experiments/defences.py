@@ -19,17 +19,20 @@ _FEW_ATTACKS = ("blended", "flip-all", "alie", "sleeper")
 _FEW_DEFENCES = ("FedAvg", "FedMedian", "MultiKrum", "Bulyan", "Warden")
 
 # Each part, with the case that it is there for.
-_ABLATIONS: dict[Part, str] = {
-    "distance": "noise:strength=2.5",
-    "persistent": "constant:strength=1.5",
-    "opposition": "blended",
-    "echo": "min-max",
-    "novelty": "clean-label",
-    "size-allowance": NO_ATTACK,
-    "fast-vote": "sleeper",
-    "holding": "on-off",
-    "clipping": "flip-all:strength=1",
-    "repair": "backdoor:strength=1",
+_ABLATIONS: dict[tuple[Part, ...], str] = {
+    ("distance",): "noise:strength=2.5",
+    ("surge",): "flip-some:g=linear",
+    ("persistent",): "constant:strength=1.5",
+    ("opposition",): "blended",
+    ("echo",): "min-max",
+    ("novelty",): "clean-label",
+    ("conflict",): "flip-all:strength=1",
+    ("size-allowance",): NO_ATTACK,
+    ("fast-vote",): "sleeper",
+    ("holding",): "static:start=29",
+    ("clipping",): "static:start=29",
+    ("holding", "clipping"): "static:start=29",
+    ("repair",): "clean-label:g=linear",
 }
 
 
@@ -77,10 +80,11 @@ def _clean(data: Path) -> list[Cell]:
 
 def _ablation(data: Path) -> list[Cell]:
     cells = []
-    for part, attack in _ABLATIONS.items():
-        setting = Setting(data=data, spread=10 if attack == NO_ATTACK else 3)
-        for column, warden in (("Warden", None), ("without it", WardenSettings(without=(part,)))):
-            cells.append(Cell(f"{part}: {attack}", column, setting, attack, "Warden", warden))
+    for parts, attack in _ABLATIONS.items():
+        # Sizes spread a hundredfold give one hospital ten times the median.
+        setting = Setting(data=data, spread=100 if attack == NO_ATTACK else 3)
+        for column, warden in (("Warden", None), ("without it", WardenSettings(without=parts))):
+            cells.append(Cell(f"{' and '.join(parts)}: {attack}", column, setting, attack, "Warden", warden))
     return cells
 
 
