@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedwarden.cli.bench_output import Out, Workers, print_table
+from fedwarden.cli.bench_output import FirstSeed, Out, Workers, print_table
 
 
 class Profile(StrEnum):
@@ -31,6 +31,7 @@ def overstatement(
     ] = None,
     rounds: Annotated[int | None, typer.Option(min=1, help="Instead of the profile's 20 or 50.")] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Runs of each cell, on different seeds.")] = 1,
+    first_seed: FirstSeed = 100,
     workers: Workers = None,
     out: Out = Path("bench/overstatement"),
 ) -> None:
@@ -39,7 +40,7 @@ def overstatement(
     from fedwarden.experiments.overstatement.grid import plan
     from fedwarden.experiments.overstatement.tables import DETECTORS
 
-    summary = run_experiment(plan(profile.value, only or (), rounds, repeats), data, out, workers)
+    summary = run_experiment(plan(profile.value, only or (), rounds, repeats, first_seed), data, out, workers)
     print_table(
         ("AUC", *DETECTORS.values(), "Overstaters flagged", "Honest flagged"),
         (

@@ -20,8 +20,6 @@ _METHODS = {
 }
 _FACTORS = (2, 10)
 _ROUNDS = {"cpu": 20, "paper": 50}
-_FIRST_SEED = 100
-"""The audit was tuned on seeds below 10."""
 
 
 class Run(StrictModel):
@@ -49,13 +47,17 @@ class Run(StrictModel):
 
 
 def plan(
-    profile: Profile, only: Sequence[str] = (), rounds: int | None = None, repeats: int = 1
+    profile: Profile,
+    only: Sequence[str] = (),
+    rounds: int | None = None,
+    repeats: int = 1,
+    first_seed: int = 100,
 ) -> list[Run]:
     """The runs that match all the words of any one of `only`. Each has a seed of its own."""
     cells = list(_cells())
     runs = [
         Run(profile=profile, rounds=rounds or _ROUNDS[profile], seed=seed, **cell)
-        for seed, cell in enumerate(cells * repeats, _FIRST_SEED)
+        for seed, cell in enumerate(cells * repeats, first_seed)
     ]
     wanted = [set(words.split()) for words in only]
     for words in wanted:

@@ -6,11 +6,19 @@ import numpy as np
 
 from fedwarden.strategies.size_audit.comparison import LENGTHS, Comparison, compare
 from fedwarden.strategies.size_audit.marks import Mark
-from fedwarden.strategies.size_audit.signatures import REPETITIVE, SHORT, SIGNATURES, log_factor
+from fedwarden.strategies.size_audit.signatures import (
+    REPETITIVE,
+    SHORT,
+    SIGNATURES,
+    log_factor,
+    log_factor_by_agreement,
+)
 
 _CLEAR = 4.8
 _OVERWHELMING = 6.0
+_BEYOND_SKEW = 8.5
 _BEYOND_ANY_HOSPITAL = 10.0
+_SKEW = np.log(4)
 _LARGE_FACTOR = np.log(3)
 _SMALL_FACTOR = np.log(1.5)
 _SMALL_FEDERATION = 8
@@ -103,7 +111,10 @@ def _beyond_doubt(
         misshapen = (scores > _BEYOND_ANY_HOSPITAL) & (above_typical > _SMALL_FACTOR / 2) & (not fixed_steps)
         sure &= foreign | found.towering | too_short | misshapen
     elif not fixed_steps:
-        sure |= (scores > np.where(short, _OVERWHELMING, _OVERWHELMING + 1)) & (factors > _SMALL_FACTOR)
+        # Skewed labels bend the shape too, but leave most of the agreement.
+        still_agrees = log_factor_by_agreement(clients.marks, found.excess) / lenient < _SKEW
+        sure &= short | foreign | ~still_agrees
+        sure |= (scores > np.where(short, _OVERWHELMING, _BEYOND_SKEW)) & (factors > _SMALL_FACTOR)
     # With an ordinary report, a foreign update is a matter for the poison tests alone.
     return sure & (~foreign | (above_typical > _SMALL_FACTOR))
 
@@ -123,7 +134,7 @@ def _log_factors(sizes: np.ndarray, marks: np.ndarray, found: Comparison, scores
     shortfall = (found.curves.at(within)[0] - marks)[:, LENGTHS].mean(axis=1)
     by_length = sizes - within + shortfall / found.curves.slopes[:, LENGTHS].mean(axis=1).clip(0.3)
     shape_score = scores[:, 1:].max(axis=1)
-    by_shape = log_factor(shape_score.clip(1), found.excess, found.curves.scatter)
+    by_shape = log_factor(shape_score.clip(1), marks, found.excess, found.curves.scatter)
     # Few steps change the shape too, by more than the regression allows for.
     by_shape = np.where(scores[:, 0] > _CLEAR, by_shape.clip(max=2), by_shape)
     # Updates that repeat far more than the others' confirm nothing beyond a typical size, however long.

@@ -75,6 +75,7 @@ _TYPICAL = {
 }
 _AGREEMENT_POWER = 0.4
 """Agreement grows as this power of the size: a little under the square root of pure averaging."""
+_MEASURABLE_AGREEMENT = 0.07
 
 
 def expectations(typical: np.ndarray) -> Prior:
@@ -111,10 +112,19 @@ def as_a_giant(marks: np.ndarray, peers: np.ndarray, beyond: np.ndarray) -> np.n
     return np.column_stack([np.maximum(noisy, 7 * disagreement), repetitive, narrow])
 
 
-def log_factor(score: np.ndarray, excess: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    """ln M for a client whose updates have a false shape: a regression on overstaters with M = 2 and 10.
+def log_factor(score: np.ndarray, marks: np.ndarray, excess: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    """ln M for a client whose updates have a false shape: a regression on overstaters with M from 2 to 10.
 
     The more the honest clients differ, the larger the lie behind a given score.
     """
     diversity = np.log(scatter[:, Mark.OUTPUT_LENGTH] / _TYPICAL[Mark.OUTPUT_LENGTH][2]).clip(-0.7, 1)
-    return 1.1 * np.log(score) + 0.7 * diversity - 0.4 * excess[:, Mark.OUTPUT_RANK] - 0.5
+    by_score = 1.1 * np.log(score) + 0.7 * diversity - 0.4 * excess[:, Mark.OUTPUT_RANK] - 0.5
+    by_agreement = log_factor_by_agreement(marks, excess)
+    return np.where(np.isnan(by_agreement), by_score, (by_score + by_agreement) / 2 - 0.1)
+
+
+def log_factor_by_agreement(marks: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """ln M from the share of its expected agreement that a client has. NaN where too little is expected."""
+    expected = (marks - excess)[:, Mark.AGREEMENT]
+    kept = marks[:, Mark.AGREEMENT] / np.where(expected > _MEASURABLE_AGREEMENT, expected, np.nan)
+    return -np.log(kept.clip(0.25)) / _AGREEMENT_POWER
