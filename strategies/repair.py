@@ -87,7 +87,7 @@ class Repairer:
         for client, trigger in excluded.items():
             if client in self._repaired:
                 continue
-            if trigger and trigger.spans(now["model"]):
+            if trigger and trigger.erasable_from(now["model"]):
                 starts[client] = now
                 erased.append(trigger)
             # A backdoor is small in the weights, and honest training does not undo it.

@@ -20,24 +20,28 @@ class Trigger:
     own: np.ndarray
     usual: np.ndarray
 
-    def spans(self, model: Arrays) -> bool:
-        """Whether all inputs of the layer were read."""
-        return len(self.own) == math.prod(model[self.key].shape[1:])
+    def erasable_from(self, model: Arrays) -> bool:
+        """Whether all inputs of the layer were read, and they hold a pattern that the peers can spare."""
+        kernel = model[self.key].shape[1:]
+        return len(self.own) == math.prod(kernel) and bool(self._projection(kernel).any())
 
     def erased_from(self, model: Arrays) -> Arrays:
-        """`model` with filters that do not answer to the trigger, and change least on the peers' inputs."""
-        layer, width = model[self.key], len(self.own)
-        own, usual = (_over_all_shifts(moments, layer.shape[1:]) for moments in (self.own, self.usual))
-        colouring = np.linalg.cholesky(usual)
+        layer = model[self.key]
+        filters = layer.reshape(len(layer), -1)
+        filters = filters - filters @ self._projection(layer.shape[1:])
+        return {**model, self.key: cast(filters.reshape(layer.shape), layer.dtype)}
+
+    def _projection(self, kernel: tuple[int, ...]) -> np.ndarray:
+        """The part of a filter that answers to the trigger, chosen to matter least on the peers' inputs."""
+        own, usual = (_over_all_shifts(moments, kernel) for moments in (self.own, self.usual))
+        colouring, width = np.linalg.cholesky(usual), len(own)
         whitening = np.linalg.inv(colouring)
         ratios, directions = np.linalg.eigh(whitening @ own @ whitening.T)
         patterns = colouring @ directions
         usual_energies = (patterns * (usual @ patterns)).sum(0) / np.square(patterns).sum(0)
         erased = (ratios >= ratios[-1] ** 0.4) & (usual_energies < _COMMON * np.trace(usual) / width)
         erased[: width - width // 4] = False
-        filters = layer.reshape(len(layer), width)
-        filters = filters - filters @ patterns[:, erased] @ directions[:, erased].T @ whitening
-        return {**model, self.key: cast(filters.reshape(layer.shape), layer.dtype)}
+        return patterns[:, erased] @ directions[:, erased].T @ whitening
 
 
 def _over_all_shifts(moments: np.ndarray, kernel: tuple[int, ...]) -> np.ndarray:

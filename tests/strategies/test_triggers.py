@@ -41,6 +41,12 @@ def test_a_layer_too_wide_to_be_read_whole_is_never_edited():
     assert not any("blind" in text for text in with_hum(60)[1])
 
 
+def test_with_only_a_common_pattern_there_is_nothing_to_erase():
+    usual, model = np.diag([20.0, 1, 1, 1]), {"w": np.ones((8, 4, 1))}
+    assert not Trigger("w", usual * [5, 1, 1, 1], usual).erasable_from(model)
+    assert Trigger("w", usual * [1, 5, 1, 1], usual).erasable_from(model)
+
+
 @pytest.mark.parametrize("kernel", [(1, 12), (1, 1, 12), (3, 3, 3), (2, 4, 4)])
 def test_erasing_spares_what_the_peers_see(kernel):
     rng = np.random.default_rng(0)
