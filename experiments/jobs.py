@@ -8,6 +8,7 @@ import os
 import signal
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,9 +27,9 @@ def run_jobs(
 ) -> list[Result]:
     """The JSON result of `work(job)` for each job, from `folder` where it is already there."""
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [
-        folder / f"{hashlib.sha256(job.model_dump_json().encode()).hexdigest()[:20]}.json" for job in jobs
-    ]
+    # Another release's detectors may judge the same job differently.
+    names = (f"{version('fedwarden')} {job.model_dump_json()}" for job in jobs)
+    paths = [folder / f"{hashlib.sha256(name.encode()).hexdigest()[:20]}.json" for name in names]
     missing = {path: job for path, job in zip(paths, jobs, strict=True) if not path.exists()}
     if missing:
         count = min(len(missing), workers or os.cpu_count() or 1)

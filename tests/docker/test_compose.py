@@ -117,15 +117,32 @@ def test_the_stack_outlasts_a_network_cut_and_ends_with_the_attacker_excluded(st
 
     docker("network", "connect", network, first)
     docker("network", "connect", network, second)
-    assert stack.process.wait(BUILD_AND_RUN_SECONDS) == 0, stack.log.read_text()
+    out = finished(stack)
     assert not stack.containers()
-    (out,) = stack.runs.iterdir()
     summary = json.loads((out / "summary.json").read_text())
     assert [(c["excluded"], c["attacker"]) for c in summary["clients"]] == [(False, False)] * 4 + [
         (True, True)
     ]
     assert sum(bool(client.reported_size) for client in rounds_in(out)[-1].clients) >= 4
     assert {path.stat().st_uid for path in (out, *out.iterdir())} == {stack.runs.stat().st_uid}
+
+
+def finished(stack):
+    assert stack.process.wait(BUILD_AND_RUN_SECONDS) == 0, stack.log.read_text()
+    (out,) = stack.runs.iterdir()
+    return out
+
+
+def test_an_overstater_is_flagged_but_stays_in(stack):
+    stack.up(rounds=8, seed=100, blended=0, overstating=1)
+    clients = json.loads((finished(stack) / "summary.json").read_text())["clients"]
+    assert sorted((c["overstated"], c["excluded"]) for c in clients) == [(False, False)] * 4 + [(True, False)]
+
+
+def test_the_baselines_preset_runs_all_three_detectors(stack):
+    stack.up(rounds=8, seed=100, honest=5, preset="baselines")
+    scored = {name for r in rounds_in(finished(stack)) for client in r.clients for name in client.scores}
+    assert scored >= {"foolsgold", "quality-inference", "std-num-dagmm"}
 
 
 def test_a_bare_up_fails_when_the_server_does_and_the_hospitals_leave(stack):
