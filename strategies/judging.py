@@ -57,7 +57,7 @@ def judge_round(
         standing.count(round, reply)
         rejection = [findings.rejected[client]] if client in findings.rejected else []
         if (kept := findings.discounts.get(client, 1)) < 1 and not (held or standing.excluded):
-            rejection.append(f"It keeps {kept:.0%} of its weight, as its updates work against the others'.")
+            rejection.append(f"It keeps {kept:.0%} of its weight: its updates and the others' conflict.")
             standing.remark = f"Round {round}: {rejection[-1]}"
         entries[client] = ClientRound(
             node_id=client,
