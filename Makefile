@@ -14,6 +14,7 @@ test: $(VENV)/installed
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	rm -rf build/lint build/__editable__.fedwarden-*
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/lint --config-settings editable_mode=strict --editable .
 	MYPYPATH="$$(echo build/__editable__.fedwarden-*)" $(BIN)/mypy -p fedwarden
 
