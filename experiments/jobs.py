@@ -28,7 +28,8 @@ def run_jobs(
     """The JSON result of `work(job)` for each job, from `folder` where it is already there."""
     folder.mkdir(parents=True, exist_ok=True)
     # Another release's detectors may judge the same job differently.
-    names = (f"{version('fedwarden')} {job.model_dump_json()}" for job in jobs)
+    release = version("fedwarden")
+    names = (f"{release} {job.model_dump_json()}" for job in jobs)
     paths = [folder / f"{hashlib.sha256(name.encode()).hexdigest()[:20]}.json" for name in names]
     missing = {path: job for path, job in zip(paths, jobs, strict=True) if not path.exists()}
     if missing:

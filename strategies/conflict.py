@@ -8,7 +8,7 @@ An odd hospital can look alike for a time, so nobody is accused: its weight fall
 import numpy as np
 
 from fedwarden.state_file import State
-from fedwarden.strategies.peers import Peers, dot, length
+from fedwarden.strategies.peers import Peers, agreement
 from fedwarden.strategies.updates import Updates
 
 _LAYERS, _UNITS, _INPUTS = 3, 32, 96
@@ -24,8 +24,8 @@ _LEAST = 0.05
 
 def discounts(memory: State, updates: Updates, peers: Peers) -> np.ndarray:
     """The share of its weight that each client keeps."""
-    layers = _first_layers(updates)
-    cosines = np.mean([_agreement(np.sign(rows), peers.reference) for rows in layers], axis=0)
+    layers = [np.sign(rows).reshape(len(rows), -1) for rows in _first_layers(updates)]
+    cosines = np.mean([agreement(rows, peers.reference) for rows in layers], axis=0)
     noise = np.sqrt(sum(1 / rows[0].size for rows in layers)) / len(layers)
     clients = list(map(str, updates.clients))
     earlier, shares = np.array([memory.get(client, (0.0, 1.0)) for client in clients]).T
@@ -44,10 +44,3 @@ def _first_layers(updates: Updates) -> list[np.ndarray]:
     """A corner of each, or the sketches where the model shows no hidden layer."""
     hidden = [key for key, array in updates.base.items() if array.ndim > 1][:-1]
     return [updates.corner(key, _UNITS, _INPUTS) for key in hidden[:_LAYERS]] or [updates.sketches]
-
-
-def _agreement(rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Each row's cosine with the sum of the other reference rows."""
-    rows = rows.reshape(len(rows), -1)
-    others = reference.astype(np.float32) @ rows - reference[:, None] * rows
-    return dot(rows, others) / length(rows) / length(others)

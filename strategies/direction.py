@@ -4,7 +4,7 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.evidence import Evidence
-from fedwarden.strategies.peers import Peers, dot, length, recall, retain
+from fedwarden.strategies.peers import Peers, agreement, dot, length, recall, retain
 from fedwarden.strategies.updates import Updates
 
 _BACKWARDS = 0.15
@@ -45,9 +45,8 @@ def echo(memory: State, updates: Updates, peers: Peers) -> dict[int, Evidence]:
     if counted.sum() < 3 or not peers.median(known):
         return {}
     change /= length(change).astype(np.float32)[:, None]
-    others = counted.astype(np.float32) @ change - counted[:, None] * change
     earlier = np.array([memory.setdefault("excess", {}).get(client, 0.0) for client in clients])
-    cosines = dot(change, others) / length(others)
+    cosines = agreement(change, counted)
     excess = np.where(
         known, _ECHO_MEMORY * earlier + (1 - _ECHO_MEMORY) * (cosines - np.median(cosines[counted])), 0
     )

@@ -129,6 +129,12 @@ def retain(memory: State, clients: list[str], rows: np.ndarray) -> None:
     memory.update((client, row.copy()) for client, row in zip(clients, rows, strict=True))
 
 
+def agreement(rows: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Each row's cosine with the sum of the other `counted` rows."""
+    others = counted.astype(np.float32) @ rows - counted[:, None] * rows
+    return dot(rows, others) / length(rows) / length(others)
+
+
 def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.vecdot(first, second).astype(np.float64)
 

@@ -221,10 +221,11 @@ class Referee:
         return findings, dict(zip(admitted, found.residuals, strict=True))
 
     def _repair(self, events: list[Event], findings: Findings, record: RoundRecord) -> Checkpoint | None:
+        just_out = {event.node_id for event in events if event.kind == "excluded"}
         excluded = {
             client: findings.triggers.get(client)
             for client, standing in self._standings.items()
-            if standing.ever_used and any(e.kind == "excluded" and e.node_id == client for e in events)
+            if standing.ever_used and client in just_out
         }
         checkpoint = self._repairer.repair(self._round, excluded)
         if checkpoint and checkpoint.round < self._round:
