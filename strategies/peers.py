@@ -20,6 +20,7 @@ _SLOPES = np.array([0, 0.3])
 """Against log size: no effect, or the usual one of whole epochs. An attacker could tilt a fitted line."""
 _SMALL = 1.5
 _COMPARED = 9
+_SHORTEST_PAST, _OWN_PAST = 3, 20
 _COPY, _COPY_WIDTH = 0.2, 512
 """An update is a copy of one within this share of the usual distance, over this much of their sketches."""
 _ORDINARY_COSINE = 0.17
@@ -127,6 +128,17 @@ def recall(memory: State, clients: list[str], like: np.ndarray) -> np.ndarray:
 def retain(memory: State, clients: list[str], rows: np.ndarray) -> None:
     # Copies, or a client that stays away would keep a whole round's matrix alive.
     memory.update((client, row.copy()) for client, row in zip(clients, rows, strict=True))
+
+
+def own_past(memory: State, clients: list[str], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each client's usual value before this round, and whether it has enough of a past.
+
+    Its first rounds set it, and later ones move it too slowly for a blend to hide in.
+    """
+    usual, counts = np.array([memory.get(client, (0.0, 0.0)) for client in clients]).T
+    remembered = usual + (values - usual) / np.where(counts > _SHORTEST_PAST, _OWN_PAST, counts + 1)
+    memory.update(zip(clients, np.column_stack([remembered, counts + 1]).tolist(), strict=True))
+    return usual, counts >= _SHORTEST_PAST
 
 
 def agreement(rows: np.ndarray, counted: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Trigger:
 
     def _projection(self, kernel: tuple[int, ...]) -> np.ndarray:
         """The part of a filter that answers to the trigger, chosen to matter least on the peers' inputs."""
-        own, usual = (_over_all_shifts(moments, kernel) for moments in (self.own, self.usual))
+        own, usual = (over_all_shifts(moments, kernel) for moments in (self.own, self.usual))
         colouring, width = np.linalg.cholesky(usual), len(own)
         whitening = np.linalg.inv(colouring)
         ratios, directions = np.linalg.eigh(whitening @ own @ whitening.T)
@@ -44,10 +45,19 @@ class Trigger:
         return patterns[:, erased] @ directions[:, erased].T @ whitening
 
 
-def _over_all_shifts(moments: np.ndarray, kernel: tuple[int, ...]) -> np.ndarray:
-    """A filter meets a trigger at every offset, so entries that are equally far apart are pooled."""
-    channels, *places = np.indices(kernel).reshape(len(kernel), -1)
+def over_all_shifts(moments: np.ndarray, kernel: tuple[int, ...]) -> np.ndarray:
+    """A filter meets a trigger at every offset, so entries that are equally far apart are pooled.
+
+    `moments` are of the kernel's first inputs, and may be a stack.
+    """
+    groups = _equally_far_apart(kernel, moments.shape[-1])
+    pooled = [np.bincount(groups, matrix)[groups] for matrix in moments.reshape(-1, len(groups))]
+    return np.reshape(pooled, moments.shape) / math.prod(kernel[1:])
+
+
+@cache
+def _equally_far_apart(kernel: tuple[int, ...], width: int) -> np.ndarray:
+    channels, *places = np.unravel_index(np.arange(width), kernel)
     offsets = (np.subtract.outer(place, place) for place in places)
     kinds = np.stack([*np.meshgrid(channels, channels), *offsets]).reshape(len(kernel) + 1, -1)
-    groups = np.unique(kinds, axis=1, return_inverse=True)[1].ravel()
-    return np.bincount(groups, moments.ravel())[groups].reshape(moments.shape) / math.prod(kernel[1:])
+    return np.unique(kinds, axis=1, return_inverse=True)[1].ravel()

@@ -312,5 +312,5 @@ def test_a_state_of_format_1_goes_on_with_its_verdicts():
     after = run.play(1).referee.verdicts()
     assert [verdict.overstated for verdict in after] == [False, False, True, False, False, False]
     assert after[2].size_score != before[2].size_score and not run.records[-1].notes
-    with pytest.raises(FedwardenError, match="has format 3"):
-        run.referee.load_state_dict({"format": 3})
+    with pytest.raises(FedwardenError, match="has format 4"):
+        run.referee.load_state_dict({"format": 4})

@@ -1,28 +1,38 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from toy_federation import Bowl, Run
 
+from fedwarden import Referee
+from fedwarden.state_file import load_state
 from fedwarden.strategies.triggers import Trigger
 
 
 class Humming(Bowl):
     """Honest inputs are smooth. From round 4 on, client 4's carry a hum, which it trains the filters on."""
 
-    def __init__(self, taps):
+    def __init__(self, taps, loudness):
         super().__init__([100] * 5, 100, (16, 1, taps))
-        self.hum, self.rounds = np.resize([1, -1, 0], taps), 0
+        self.hum, self.loudness, self.rounds = np.resize([1, -1, 0], taps), loudness, 0
         self.gains = self.rng.normal(size=(16, 1, 1))
 
     def train(self, client, model):
         self.rounds += client == 0
         rows = self.rng.normal(size=(16, 1, len(self.hum) // 3)).repeat(3, axis=2)
-        hum = (client == 4 and self.rounds > 3) * 0.3 * self.gains * self.hum
+        hum = (client == 4 and self.rounds > 3) * self.loudness * self.gains * self.hum
         return {"w": (model["w"] + 0.01 * (rows + hum)).astype(np.float32)}
 
 
+def humming(taps=12, answer=0.1, loudness=0.3, **settings):
+    """`answer` is how the filters answer to the hum at first, along the way that client 4 pushes them."""
+    run = Run(Humming(taps, loudness), **settings)
+    run.model = {"w": (answer * run.problem.gains * run.problem.hum).astype(np.float32)}
+    return run
+
+
 def with_hum(taps, **settings):
-    run = Run(Humming(taps), **settings)
-    run.model = {"w": (0.1 * run.problem.gains * run.problem.hum).astype(np.float32)}
+    run = humming(taps, **settings)
     while not run.excluded and len(run.records) < 15:
         run.play(1)
     assert run.excluded == {4}
@@ -66,3 +76,25 @@ def test_erasing_spares_what_the_peers_see(kernel):
     # An attacker that shows off the commonest pattern must not get the model blinded to it.
     kept = Trigger("w", usual + 50 * np.outer(smooth, smooth), usual).erased_from(model)
     assert np.corrcoef(answers(kept, smooth), answers(model, smooth))[0, 1] > 0.98
+
+
+def among_other_filters(answer, loudness):
+    run = humming(answer=answer, loudness=loudness)
+    run.model["w"] += np.random.default_rng(0).normal(0, 0.1, (16, 1, 12)).astype(np.float32)
+    return run.play(12).excluded
+
+
+def test_a_faint_pattern_counts_only_where_the_filters_are_made_to_answer_to_it():
+    assert among_other_filters(answer=0.1, loudness=0.12) == {4}
+    assert not among_other_filters(answer=-0.1, loudness=0.12)
+
+
+def test_a_loud_trigger_cannot_hide_by_weakening_the_filters():
+    assert among_other_filters(answer=-0.1, loudness=0.3) == {4}
+
+
+def test_a_state_of_format_2_keeps_what_it_knew_of_a_trigger():
+    run = humming().play(5)
+    run.referee = Referee()
+    run.referee.load_state_dict(load_state(Path(__file__).with_name("referee-format-2.zip")))
+    assert run.play(1).excluded == {4}
