@@ -2,11 +2,25 @@
 
 import typer
 
-from fedwarden.cli import bench_defences, bench_injection, bench_load, bench_overstatement, bench_speed
+from fedwarden.cli import (
+    bench_defences,
+    bench_fit_audit,
+    bench_injection,
+    bench_load,
+    bench_overstatement,
+    bench_speed,
+)
 
 
 def register(app: typer.Typer) -> None:
     bench = typer.Typer(help="Reproduce the published figures.", no_args_is_help=True)
-    for module in (bench_speed, bench_load, bench_injection, bench_defences, bench_overstatement):
+    for module in (
+        bench_speed,
+        bench_load,
+        bench_injection,
+        bench_defences,
+        bench_overstatement,
+        bench_fit_audit,
+    ):
         module.register(bench)
     app.add_typer(bench, name="bench")

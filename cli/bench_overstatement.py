@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedwarden.cli.bench_output import FirstSeed, Out, Workers, print_table
+from fedwarden.cli.bench_output import AllData, FirstSeed, Out, Workers, print_table
 
 
 class Profile(StrEnum):
@@ -19,9 +19,7 @@ def register(bench: typer.Typer) -> None:
 
 
 def overstatement(
-    data: Annotated[
-        Path, typer.Option(help="The folder that holds cifar10/, shakespeare/ and mitbih/.")
-    ] = Path("data"),
+    data: AllData = Path("data"),
     profile: Annotated[
         Profile, typer.Option(help="`paper` has the paper's models, and needs a GPU.")
     ] = Profile.cpu,

@@ -24,10 +24,12 @@ _NEW_SIZE = np.log(1.5)
 @dataclass(frozen=True)
 class SizeFinding:
     score: float
-    """Standard deviations from the honest clients towards one way of overstating."""
+    """About 0 for an honest client, and over 4.8 for one that is flagged."""
     overstated: bool
     estimate: int
     reason: str
+    took_the_steps: bool = False
+    """Its updates are as long as they are from training, and were not stretched."""
 
 
 def audit_sizes(
@@ -37,15 +39,7 @@ def audit_sizes(
 
     `fixed_steps` says that all are known to take equally many steps, which only unequal sizes would show.
     """
-    if not state.get("blocks"):
-        state["blocks"] = choose_blocks(updates)
-        state["patterned"] = any(is_patterned(cut(updates, block)) for block in state["blocks"])
-    if not state["blocks"]:
-        raise CannotJudge(f"The size audit needs {FEWEST_WEIGHTS} weights that most clients change.")
-    files = state.setdefault("clients", {})
-    present = [files.setdefault(str(client), {"rounds": 0, "flagged": False}) for client in updates.clients]
-    _observe(state, present, updates)
-
+    present, files = observe(state, updates), state["clients"]
     rows = [row for row, file in enumerate(present) if file["rounds"] >= FEWEST_ROUNDS]
     if not rows:
         raise CannotJudge(
@@ -65,11 +59,26 @@ def audit_sizes(
     for index, row in enumerate(rows):
         finding = _finding(judgement, index, present[row]["size"], int(updates.sizes[row]))
         findings[updates.clients[row]], present[row]["flagged"] = finding, finding.overstated
+        if judgement.readings is not None and (updates.trusted[row] or "readings" not in present[row]):
+            total, count = present[row].get("readings", (0.0, 0))
+            present[row]["readings"] = [total + float(judgement.readings[index]), count + 1]
     return state, findings
 
 
-def _observe(state: State, present: list[State], updates: Updates) -> None:
-    """Fold this round into each client's mean log size and mean marks."""
+def observe(state: State, updates: Updates) -> list[State]:
+    """Fold this round into each client's mean log size and mean marks, and return those clients' files."""
+    if not state.get("blocks"):
+        state["blocks"] = choose_blocks(updates)
+        state["patterned"] = any(is_patterned(cut(updates, block)) for block in state["blocks"])
+    if not state["blocks"]:
+        raise CannotJudge(f"The size audit needs {FEWEST_WEIGHTS} weights that most clients change.")
+    files = state.setdefault("clients", {})
+    present = [files.setdefault(str(client), {"rounds": 0, "flagged": False}) for client in updates.clients]
+    _fold_in(state, present, updates)
+    return present
+
+
+def _fold_in(state: State, present: list[State], updates: Updates) -> None:
     peers = updates.trusted if updates.trusted.any() else ~updates.trusted
     marks, departures = measure(state["blocks"], [file.get("departure") for file in present], updates, peers)
     for file, departure, trusted in zip(present, departures, updates.trusted, strict=True):
@@ -94,13 +103,17 @@ def _observe(state: State, present: list[State], updates: Updates) -> None:
         file = present[row]
         size = file.get("size", sizes[row])
         changed = abs(sizes[row] - size) > _NEW_SIZE
+        if changed:
+            file.pop("readings", None)
+            # A flagged client that owns up has had this size all along.
+            size = min(size, sizes[row]) if file["flagged"] else size
         share = 1 / min(file["rounds"], 2 if changed else _MEMORY)
         file["size"] = float(size + share * (sizes[row] - size))
         file["marks"] = expected[row] + share * (marks[row] - shared - expected[row])
         file["rounds"] += 1
 
 
-def _judge(state: State, compared: list[State], fixed_steps: bool) -> Judgement:
+def profiles(state: State, compared: list[State]) -> Profiles:
     sizes, marks, trusted, flagged, rounds = (
         np.array([file[field] for file in compared])
         for field in ("size", "marks", "trusted", "flagged", "rounds")
@@ -112,25 +125,29 @@ def _judge(state: State, compared: list[State], fixed_steps: bool) -> Judgement:
         )
     noise = 1 + 2 / (rounds - 1).clip(max=_MEMORY)
     certainty = np.sqrt(np.median(noise) / noise).clip(max=1)
-    profiles = Profiles(sizes, marks + state["level"], trusted, flagged, certainty)
-    judgement = judge(profiles, fixed_steps=fixed_steps, patterned=state["patterned"])
-    state["line"] = np.stack(
-        [np.median((marks - np.outer(sizes, judgement.slopes))[trusted], axis=0), judgement.slopes]
-    )
+    totals, counts = np.array([file.get("readings", (np.nan, 1)) for file in compared]).T
+    return Profiles(sizes, marks + state["level"], trusted, flagged, certainty, totals / counts)
+
+
+def _judge(state: State, compared: list[State], fixed_steps: bool) -> Judgement:
+    clients = profiles(state, compared)
+    judgement = judge(clients, fixed_steps=fixed_steps, patterned=state["patterned"])
+    intercepts = clients.marks - state["level"] - np.outer(clients.sizes, judgement.slopes)
+    state["line"] = np.stack([np.median(intercepts[clients.trusted], axis=0), judgement.slopes])
     return judgement
 
 
 def _finding(judgement: Judgement, index: int, mean_log_size: float, reported: int) -> SizeFinding:
     score = float(judgement.scores[index])
     estimate = max(1, round(np.exp(mean_log_size - max(judgement.log_factors[index], -1))))
+    stepped = judgement.stepped is not None and bool(judgement.stepped[index])
     # The means lag behind a report that has just been put right.
     if judgement.overstated[index] and estimate < 0.8 * reported:
         sign = SIGNATURES[judgement.signatures[index]].sign
         reason = (
             f"It reports {reported:,} examples, but its updates suggest about {estimate:,}: "
-            f"they {sign} ({score:.1f} standard deviations)."
+            f"they {sign} (score {score:.1f})."
         )
-        return SizeFinding(score, True, estimate, reason)
-    return SizeFinding(
-        score, False, estimate, f"Its updates do not rule out the {reported:,} examples that it reports."
-    )
+        return SizeFinding(score, True, estimate, reason, stepped)
+    reason = f"Its updates do not rule out the {reported:,} examples that it reports."
+    return SizeFinding(score, False, estimate, reason, stepped)

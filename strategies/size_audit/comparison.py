@@ -6,7 +6,7 @@ import numpy as np
 
 from fedwarden.strategies.size_audit.curves import Curves, Prior
 from fedwarden.strategies.size_audit.marks import Mark
-from fedwarden.strategies.size_audit.signatures import SHORT, SIGNATURES, as_a_giant, expectations
+from fedwarden.strategies.size_audit.signatures import SHORT, SIGNATURES, expectations
 
 _DIRECTIONS = np.array([signature.direction for signature in SIGNATURES])
 _SCALES = np.array([signature.scale for signature in SIGNATURES])
@@ -59,7 +59,7 @@ def compare(sizes: np.ndarray, marks: np.ndarray, eligible: np.ndarray) -> Compa
         )
         towering = alone | (sizes > curves.highest + _TOWERING_IN_COMPANY)
         scores[towering, 1:] *= _FAR_FROM_THE_CURVES
-        scores = np.maximum(scores, _beyond_the_peers(sizes, marks, curves, towering))
+        scores[:, 0] = np.maximum(scores[:, 0], _short_beyond_the_peers(sizes, marks, curves))
         strangeness = _strangeness(z, scores)
     scores *= np.where(towering[:, None], 1, _SCALES)
     scores[:, 1:] -= _raggedness(z)[:, None]
@@ -91,18 +91,9 @@ def _first_guess(
     return residuals[best, :, columns].T / scatter
 
 
-def _beyond_the_peers(
-    sizes: np.ndarray, marks: np.ndarray, curves: Curves, towering: np.ndarray
-) -> np.ndarray:
-    """Scores for reports above all others, where bounds are surer than curves.
-
-    The length must show at least the flattest growth. A towering report must also differ from the largest of
-    the rest as honest giants do.
-    """
-    beyond = (sizes - curves.highest)[:, None]
+def _short_beyond_the_peers(sizes: np.ndarray, marks: np.ndarray, curves: Curves) -> np.ndarray:
+    """For reports above all others a bound is surer than a curve: length must show the flattest growth."""
+    beyond = sizes - curves.highest
     at_edge, deviation = curves.at(np.minimum(sizes, curves.highest))
-    short = ((at_edge + _FLATTEST_GROWTH * beyond - marks) / deviation)[:, LENGTHS].mean(
-        axis=1, keepdims=True
-    )
-    shape = as_a_giant(marks, at_edge, beyond[:, 0])
-    return np.hstack([np.where(beyond > 0, short, -np.inf), np.where(towering[:, None], shape, -np.inf)])
+    short = (at_edge + _FLATTEST_GROWTH * beyond[:, None] - marks) / deviation
+    return np.where(beyond > 0, short[:, LENGTHS].mean(axis=1), -np.inf)

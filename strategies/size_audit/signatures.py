@@ -1,6 +1,6 @@
-"""The audit's fitted numbers: what honest marks look like, and how each way to overstate departs from them.
+"""What honest marks look like, and roughly how each way to overstate departs from them.
 
-They come from runs of dense, convolutional and recurrent models under Adam and SGD, on seeds of their own.
+The signatures keep overstaters out of the curves, and put a finding into words. The reader gives the verdict.
 """
 
 from dataclasses import dataclass
@@ -75,7 +75,6 @@ _TYPICAL = {
 }
 _AGREEMENT_POWER = 0.4
 """Agreement grows as this power of the size: a little under the square root of pure averaging."""
-_MEASURABLE_AGREEMENT = 0.07
 
 
 def expectations(typical: np.ndarray) -> Prior:
@@ -89,42 +88,3 @@ def expectations(typical: np.ndarray) -> Prior:
         slope[mark] -= np.clip(0.18 * typical[mark], -0.05, slope[mark])
     slope[[mark for mark in END_MARKS if not typical[mark]]] = 0
     return Prior(slope, deviation, scatter)
-
-
-def as_a_giant(marks: np.ndarray, peers: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-    """The noisy, repetitive and narrow scores of reports e^`beyond` times those of their largest `peers`.
-
-    They are in standard deviations of honest giants, whose marks no curve through the peers can foretell.
-    """
-    apart = marks - peers
-    disagreement = -apart[:, Mark.AGREEMENT] / (0.1 + peers[:, Mark.AGREEMENT].clip(0))
-    # Only where the peers lack many of the classes is a giant sure to have more of them.
-    rank = peers[:, Mark.OUTPUT_RANK]
-    growth = np.where(rank != 0, (0.34 - 0.3 * rank).clip(0, 0.38), 0)
-    narrowness = (growth * beyond.clip(max=2.5) - apart[:, Mark.OUTPUT_RANK]).clip(max=0.7)
-    repetition = apart[:, [Mark.INPUT_REPETITION, Mark.OUTPUT_REPETITION]].sum(axis=1)
-    noisy = 1 + 2.3 * disagreement + 2 * narrowness - 4.5 * repetition - 19 * apart[:, Mark.OUTPUT_DRIFT]
-    # Many steps also make an update repeat, but then it agrees better too.
-    repetitive = apart[:, Mark.REPETITION] / (0.2 * peers[:, Mark.REPETITION]).clip(0.13)
-    repetitive += 15 * disagreement.clip(max=0)
-    # An honest giant may lose agreement as training settles, or have no rank to gain, but seldom both.
-    narrow = 1 + np.minimum(17 * disagreement, 8 * narrowness)
-    return np.column_stack([np.maximum(noisy, 7 * disagreement), repetitive, narrow])
-
-
-def log_factor(score: np.ndarray, marks: np.ndarray, excess: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    """ln M for a client whose updates have a false shape: a regression on overstaters with M from 2 to 10.
-
-    The more the honest clients differ, the larger the lie behind a given score.
-    """
-    diversity = np.log(scatter[:, Mark.OUTPUT_LENGTH] / _TYPICAL[Mark.OUTPUT_LENGTH][2]).clip(-0.7, 1)
-    by_score = 1.1 * np.log(score) + 0.7 * diversity - 0.4 * excess[:, Mark.OUTPUT_RANK] - 0.5
-    by_agreement = log_factor_by_agreement(marks, excess)
-    return np.where(np.isnan(by_agreement), by_score, (by_score + by_agreement) / 2 - 0.1)
-
-
-def log_factor_by_agreement(marks: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    """ln M from the share of its expected agreement that a client has. NaN where too little is expected."""
-    expected = (marks - excess)[:, Mark.AGREEMENT]
-    kept = marks[:, Mark.AGREEMENT] / np.where(expected > _MEASURABLE_AGREEMENT, expected, np.nan)
-    return -np.log(kept.clip(0.25)) / _AGREEMENT_POWER

@@ -1,0 +1,1 @@
+"""`fedwarden bench fit-audit`: fit the size audit's reader on federations that are drawn at random."""
