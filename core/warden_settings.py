@@ -14,6 +14,7 @@ Part = Literal[
     "opposition",
     "echo",
     "novelty",
+    "contrary",
     "size-allowance",
     "fast-vote",
     "holding",

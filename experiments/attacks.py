@@ -39,6 +39,7 @@ _BY_BEHAVIOUR = (
     "on-off",
     "blended:factor=10",
     "flip-all:factor=10",
+    "flip-all:strength=1:factor=10",
 )
 
 ATTACKS = {

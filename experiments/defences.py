@@ -26,6 +26,7 @@ _ABLATIONS: dict[tuple[Part, ...], str] = {
     ("opposition",): "blended",
     ("echo",): "min-max",
     ("novelty",): "clean-label",
+    ("contrary",): "flip-all:strength=1:factor=10",
     ("conflict",): "flip-all:strength=1",
     ("size-allowance",): NO_ATTACK,
     ("fast-vote",): "sleeper",

@@ -19,6 +19,8 @@ _ROUGH = 2
 """By how much an estimate may be too low."""
 _RECOVERY = 1.25
 """How fast a doubted size is believed again, each round: the audit may waver."""
+_MOST_EXCUSED, _EXCUSED_GROWTH = 16, 0.75
+_EXCUSABLE_LAG = 0.15
 
 
 def believed_sizes(
@@ -57,3 +59,27 @@ def believed_sizes(
                 ceiling = _ROUGH * usual
         sizes[row] = min(reported[row], usual if settings.fixed_steps else ceiling)
     return sizes if settings.has("size-allowance") else np.full_like(sizes, usual), in_grace
+
+
+def excuses(
+    updates: Updates,
+    believed: np.ndarray,
+    lags: np.ndarray,
+    audits: Sequence[SizeFinding | None],
+    settings: WardenSettings,
+) -> np.ndarray:
+    """By how much an update may be longer than the believed size explains, and be shortened with no vote.
+
+    An overstater that really takes the steps of its report sends long updates, and that is no poison.
+    Under SGD steps and stretching look alike, so it must also keep to the others' course. An excluded client
+    has no excuse: the model has gone on without it, which hides both.
+    """
+    stepped = np.array([bool(audit and audit.took_the_steps) for audit in audits])
+    excused = (
+        stepped
+        & (lags < _EXCUSABLE_LAG)
+        & updates.trusted
+        & settings.has("clipping")
+        & settings.has("size-allowance")
+    )
+    return np.where(excused, (updates.sizes / believed).clip(1, _MOST_EXCUSED) ** _EXCUSED_GROWTH, 1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.evidence import Evidence
-from fedwarden.strategies.peers import Peers, dot, length, recall, retain
+from fedwarden.strategies.peers import Peers, dot, length, own_past, recall, retain
 from fedwarden.strategies.scan import Scan
 from fedwarden.strategies.updates import Updates
 
@@ -22,13 +22,14 @@ _MEMORY = 0.7
 _MOST_REMEMBERED = 3
 _PERSISTENT_FLOOR = 0.15
 _SURGE_MARGIN, _NARROWEST = 1.25, 0.75
-_SHORTEST_PAST, _OWN_PAST = 3, 20
 
 
 class Residuals:
     """A round's residuals, in units of the peers' median distance."""
 
-    def __init__(self, updates: Updates, found: Scan, peers: Peers) -> None:
+    def __init__(self, updates: Updates, found: Scan, peers: Peers, excuses: np.ndarray) -> None:
+        """`excuses` widen a client's thresholds, but not the bounds on what counts of its update."""
+        self._excuses = excuses
         self._clients, self._trusted, self._peers = updates.clients, updates.trusted, peers
         unexplained = peers.unexplained
         kept = length(unexplained) / length(found.residuals)
@@ -44,12 +45,19 @@ class Residuals:
 
     @cached_property
     def _distance_limits(self) -> np.ndarray:
-        return self._peers.thresholds("distance", self._distances, _DISTANCE_MARGIN)
+        return self._peers.thresholds("distance", self._distances, _DISTANCE_MARGIN) * self._excuses
+
+    @cached_property
+    def _peak_limits(self) -> np.ndarray:
+        return self._peers.thresholds("median-du", self._peaks, _PEAK_MARGIN)
+
+    def within_peak(self) -> np.ndarray:
+        """The share of each excused update that would have passed without the excuse. No more may count."""
+        return np.where(self._excuses > 1, self._peak_limits / self._peaks.clip(1e-30), 1).clip(max=1)
 
     def peak(self) -> dict[int, Evidence]:
         """The paper's U: the largest coordinate."""
-        limits = self._peers.thresholds("median-du", self._peaks, _PEAK_MARGIN)
-        return self._peers.against(self._peaks, limits, "ΔU")
+        return self._peers.against(self._peaks, self._peak_limits * self._excuses, "ΔU")
 
     def distance(self) -> dict[int, Evidence]:
         """The L2 norm, which sees an attack that keeps each coordinate within the honest range."""
@@ -58,11 +66,9 @@ class Residuals:
     def surge(self, memory: State) -> dict[int, Evidence]:
         """The distance again, against a threshold that narrows to what the client's own past needs."""
         clients, logs = list(map(str, self._clients)), np.log(self._distances.clip(0.25))
-        usual, counts = np.array([memory.get(client, (0.0, 0.0)) for client in clients]).T
-        remembered = usual + (logs - usual) / np.where(counts > _SHORTEST_PAST, _OWN_PAST, counts + 1)
-        memory.update(zip(clients, np.column_stack([remembered, counts + 1]).tolist(), strict=True))
+        usual, known = own_past(memory, clients, logs)
         # One that the model no longer follows moves away from its past, honest or not.
-        judged = (counts >= _SHORTEST_PAST) & self._trusted
+        judged = known & self._trusted
         if not self._peers.median(judged):
             return {}
         own = _SURGE_MARGIN * np.exp(usual + self._peers.leeway("surge", logs - usual))
@@ -81,5 +87,5 @@ class Residuals:
             return {}
         recurring = np.sqrt(_PERSISTENT_FLOOR + dot(self._rows, earlier).clip(0) / counts.clip(1))
         usual = self._peers.median(np.where(counts > 0, recurring, np.inf))
-        limits = self._peers.thresholds("persistent", recurring / usual, _PERSISTENT_MARGIN)
+        limits = self._peers.thresholds("persistent", recurring / usual, _PERSISTENT_MARGIN) * self._excuses
         return self._peers.against(recurring / usual, limits, "Its lasting bias")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.state_file import State
-from fedwarden.strategies.allowance import believed_sizes
+from fedwarden.strategies.allowance import believed_sizes, excuses
 from fedwarden.strategies.conflict import discounts
+from fedwarden.strategies.contrary import contrary, course_lags
 from fedwarden.strategies.direction import echo, opposition
 from fedwarden.strategies.evidence import Evidence
 from fedwarden.strategies.median_du import Residuals
@@ -19,7 +20,7 @@ from fedwarden.strategies.triggers import Trigger
 from fedwarden.strategies.updates import Updates
 from fedwarden.warden_settings import WardenSettings
 
-TESTS = ("median-du", "distance", "surge", "persistent", "opposition", "echo", "novelty")
+TESTS = ("median-du", "distance", "surge", "persistent", "opposition", "echo", "novelty", "contrary")
 _LONGEST = 1.4
 """An update counts up to this many times the peers' median length, with leeway and allowance for size."""
 _UNAUDITED_ALLOWANCE, _UNAUDITED_STRIDE = 1.4, 3
@@ -53,7 +54,9 @@ def look_for_poison(
     trust = state.setdefault("trust", {})
     sizes, unproven = believed_sizes(trust, updates, reference, found.progress, audits, settings)
     peers = Peers(state.setdefault("spreads", {}), updates, found, reference, sizes)
-    residuals = Residuals(updates, found, peers)
+    lags = course_lags(state.setdefault("courses", {}), updates, peers)
+    residuals = Residuals(updates, found, peers, excuses(updates, sizes, lags, audits, settings))
+    estimates = np.array([audit.estimate if audit and audit.overstated else np.nan for audit in audits])
     tests = {
         "median-du": residuals.peak,
         "distance": residuals.distance,
@@ -61,16 +64,20 @@ def look_for_poison(
         "persistent": lambda: residuals.persistent(state.setdefault("persistent", {})),
         "opposition": lambda: opposition(updates, peers, travelled),
         "echo": lambda: echo(state.setdefault("echo", {}), updates, peers),
+        "contrary": lambda: contrary(state.setdefault("contrary", {}), updates, peers, lags, estimates),
     }
     evidence = {name: test() for name, test in tests.items() if name not in settings.without}
     triggers: dict[int, Trigger] = {}
     if settings.has("novelty"):
         evidence["novelty"], triggers = novelty(state.setdefault("novelty", {}), updates, peers)
-    whole = np.ones(len(sizes))
+    let_through = whole = np.ones(len(sizes))
+    if settings.has("clipping"):
+        by_length = _by_length(updates, peers, unaudited & settings.size_audit)
+        let_through = np.minimum(by_length, residuals.within_peak())
     return Outcome(
         evidence,
         peers.allowance,
-        _by_length(updates, peers, unaudited & settings.size_audit) if settings.has("clipping") else whole,
+        let_through,
         discounts(state.setdefault("conflict", {}), updates, peers) if settings.has("conflict") else whole,
         unproven,
         triggers,

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_updates import updates_from
 
+from fedwarden import Referee
 from fedwarden.state_file import load_state, save_state
 from fedwarden.strategies.evidence import CannotJudge
 from fedwarden.strategies.size_audit import audit_sizes
@@ -235,3 +236,33 @@ def test_a_saved_state_goes_on_alike(tmp_path):
     audit(rounds[:5], state)
     save_state(tmp_path / "state", state)
     assert audit(rounds[5:], load_state(tmp_path / "state")) == audit(rounds)
+
+
+def refereed(rounds):
+    referee = Referee(seed=0)
+    for updates in rounds:
+        replies = {client: (updates.models[client], int(updates.sizes[client])) for client in updates.clients}
+        ruling = referee.judge(updates.round, updates.base, replies)
+    return referee.verdicts()[0], ruling.record.clients[0]
+
+
+@pytest.mark.parametrize("method", ["batch", "augment"])
+def test_an_overstater_that_takes_the_steps_is_shortened_and_not_excluded(method):
+    verdict, entry = refereed(federation((3000, *SPREAD[1:10]), method, 10))
+    assert verdict.overstated and not verdict.excluded
+    assert entry.status == "used" and entry.clipped_to < 0.8
+
+
+def test_a_false_size_does_not_excuse_a_long_update_that_leaves_the_course():
+    rounds = federation((3000, *SPREAD[1:10]), "simple", 10)
+    verdict, _ = refereed(
+        with_update(updates, 0, lambda array: 3 * (array + array[::-1])) for updates in rounds
+    )
+    assert verdict.overstated and verdict.excluded
+
+
+@pytest.mark.parametrize("sizes", [(2000, 200, 200, 200, 200), (900, *SPREAD[1:])])
+def test_noise_of_the_right_length_confirms_no_size(sizes):
+    rng = np.random.default_rng(0)
+    rounds = [with_update(u, 0, lambda a: rng.normal(0, a.std(), a.shape)) for u in federation(sizes)]
+    assert flagged(audit(rounds)) == {0}

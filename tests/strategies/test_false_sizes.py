@@ -1,0 +1,60 @@
+"""An overstater stays in unless it also poisons."""
+
+import numpy as np
+import pytest
+
+from fedwarden import Referee, WardenSettings
+
+SIZES = np.geomspace(100, 600, 9).astype(int)
+
+
+class Federation:
+    """Updates grow with the root of the size. Client 4 has its own `along` and `claim`, as multiples."""
+
+    def __init__(self, **settings):
+        self.rng, self.round = np.random.default_rng(0), 0
+        self.referee = Referee(WardenSettings(**settings), seed=0)
+
+    def play(self, rounds, along, claim):
+        signs = np.where(np.arange(9) == 4, along, 1)[:, None]
+        reports = np.where(np.arange(9) == 4, claim, 1) * SIZES
+        for _ in range(rounds):
+            self.round += 1
+            steps = 0.35 * signs * self.rng.normal(size=3000) + self.rng.normal(size=(9, 3000))
+            steps *= np.sqrt(SIZES)[:, None]
+            replies = {client: ({"w": steps[client]}, int(reports[client])) for client in range(9)}
+            self.referee.judge(self.round, {"w": np.zeros(3000)}, replies)
+        return self.referee.verdicts()[4]
+
+
+@pytest.mark.parametrize(
+    ("along", "claim", "without", "overstated", "excluded"),
+    [
+        (1, 10, (), True, False),
+        (-0.5, 1, (), False, False),
+        (-0.5, 10, (), True, True),
+        (-0.5, 10, ("contrary",), True, False),
+    ],
+)
+def test_only_a_false_size_and_a_contrary_course_together_exclude(
+    along, claim, without, overstated, excluded
+):
+    verdict = Federation(without=without).play(8, along, claim)
+    assert (verdict.overstated, verdict.excluded) == (overstated, excluded)
+    assert ("against the others' course" in " ".join(verdict.reasons)) == excluded
+
+
+def test_it_stays_out_until_it_corrects_its_report():
+    federation = Federation()
+    federation.play(6, along=-0.5, claim=10)
+    assert federation.play(30, along=1, claim=10).excluded
+    assert not federation.play(45, along=1, claim=1).excluded
+
+
+def test_readmission_by_hand_forgives_the_old_course():
+    federation = Federation()
+    federation.play(6, along=-0.5, claim=10)
+    federation.play(15, along=1, claim=10)
+    federation.referee.readmit(4, "its labels are mended")
+    verdict = federation.play(12, along=1, claim=10)
+    assert verdict.overstated and not verdict.excluded
