@@ -58,19 +58,7 @@ class RandomFederation:
         count = one_of(rng, *few) if with_giant else one_of(rng, *few, 10, 10, 14, 20, 20, 20, 20, 30, 50)
         self.factors = _factors(count, series == "forged", rng)
         shares = _shares(self.factors, with_giant, rng)
-        adam, momentum = rng.random() < 0.6, one_of(rng, 0, 0, 0.9)
-        rate = (
-            between(rng, 5e-4, 6e-3)
-            if adam
-            else problem.sgd_rate * between(rng, 0.3, 2) * (1 - 0.9 * momentum)
-        )
-        self._settings = TrainingSettings(
-            epochs=one_of(rng, 1, 1, 1, 1, 2, 4),
-            batch_size=one_of(rng, 10, 16, 20, 20, 32, 32, 64),
-            optimizer="adam" if adam else "sgd",
-            learning_rate=rate,
-            final_rate=one_of(rng, 1, 1, 0.05),
-        )
+        self._settings, momentum = _recipe(problem, rng)
         batch, epochs = self._settings.batch_size, self._settings.epochs
         most = min(_MOST_STEPS * batch, _MOST_EXAMPLES) / epochs
         total = min(between(rng, 4, 60) * batch / np.median(shares), most, 0.9 * len(problem.pool))
@@ -87,22 +75,16 @@ class RandomFederation:
         self._last_sent: Weights | None = None
         self._pads_afresh = rng.random() < 0.3
         seed, ragged = int(rng.integers(2**31)), rng.random() < 0.5
+        first = _ForeignTurn(problem.task, problem.model, problem.pool, {}, self._settings, 0, seed, 0)
         self._turns = [
-            _ForeignTurn(
-                problem.task,
-                problem.model,
-                own.take(slice(kept)),
-                {},
-                self._settings,
-                0,
-                seed,
-                client,
-                momentum,
-                ragged,
+            replace(
+                first,
+                examples=own.take(slice(self.true[client])),
+                identity=client,
+                momentum=momentum,
+                ragged=ragged,
             )
-            for client, (own, kept) in enumerate(
-                zip(problem.deal(self.reported, rng), self.true, strict=True)
-            )
+            for client, own in enumerate(problem.deal(self.reported, rng))
         ]
 
     def replies(self, round: int, sent: Weights) -> list[Weights]:
@@ -124,11 +106,23 @@ class RandomFederation:
         kept = {"own": own, "last step": turn.stretched(self._last_sent or own, -1)}.get(method, turn.weights)
         wanted, has = turn.deviation(own) * factor**self._growth, turn.deviation(kept)
         noise = self._noise if has else 1
-        kept, noisy = (
-            turn.stretched(kept, wanted * np.sqrt(1 - noise) / (has or 1)),
-            turn.noisy(wanted * noise**0.5),
-        )
+        kept = turn.stretched(kept, wanted * np.sqrt(1 - noise) / (has or 1))
+        noisy = turn.noisy(wanted * noise**0.5)
         return {key: kept[key] + noisy[key] - sent for key, sent in turn.weights.items()}
+
+
+def _recipe(problem: Problem, rng: Rng) -> tuple[TrainingSettings, float]:
+    """The settings, and SGD's momentum."""
+    adam, momentum = rng.random() < 0.6, one_of(rng, 0, 0, 0.9)
+    sgd_rate = problem.sgd_rate * (1 - 0.9 * momentum)
+    settings = TrainingSettings(
+        learning_rate=between(rng, 5e-4, 6e-3) if adam else sgd_rate * between(rng, 0.3, 2),
+        optimizer="adam" if adam else "sgd",
+        epochs=one_of(rng, 1, 1, 1, 1, 2, 4),
+        batch_size=one_of(rng, 10, 16, 20, 20, 32, 32, 64),
+        final_rate=one_of(rng, 1, 1, 0.05),
+    )
+    return settings, momentum
 
 
 def _factors(count: int, at_least_one: bool, rng: Rng) -> np.ndarray:

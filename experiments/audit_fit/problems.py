@@ -55,7 +55,7 @@ class Problem:
 
 
 class _Points(Cifar10):
-    """Vectors, which an overstater pads with noise."""
+    """Vectors, which an overstater pads with noise. Only these two methods of a task are used."""
 
     def __init__(self, noise: float) -> None:
         self._noise = noise

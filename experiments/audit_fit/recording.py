@@ -93,9 +93,7 @@ class _Server:
 
     def __init__(self, federation: RandomFederation, rng: Rng) -> None:
         reported, self._rng = federation.reported, rng
-        self._largest = (
-            reported == reported.max() if reported.max() > 3 * np.median(reported) else reported < 0
-        )
+        self._largest = (reported == reported.max()) & (reported > 3 * np.median(reported))
         modest = np.minimum(reported, np.median(reported) * between(rng, 1, 2))
         capped = np.array(cap_sizes(reported.tolist()))
         self._sizes = one_of(rng, reported, capped, capped, np.where(self._largest, modest, reported))

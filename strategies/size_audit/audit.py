@@ -19,6 +19,7 @@ _MEMORY = 12
 _FEWEST_PEERS = 200
 """Absent clients serve as peers, the most recent first, until there are this many."""
 _NEW_SIZE = np.log(1.5)
+_READINGS = 30
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,16 @@ def audit_sizes(
     for index, row in enumerate(rows):
         finding = _finding(judgement, index, present[row]["size"], int(updates.sizes[row]))
         findings[updates.clients[row]], present[row]["flagged"] = finding, finding.overstated
-        if judgement.readings is not None and (updates.trusted[row] or "readings" not in present[row]):
-            total, count = present[row].get("readings", (0.0, 0))
-            present[row]["readings"] = [total + float(judgement.readings[index]), count + 1]
+        if judgement.readings is not None:
+            _keep(present[row], float(judgement.readings[index]))
     return state, findings
+
+
+def _keep(file: State, reading: float) -> None:
+    """Only the first readings of a report, and only while the model follows the client: the rest blur."""
+    total, count = file.get("readings", (0.0, 0))
+    if count < (_READINGS if file["trusted"] else 1):
+        file["readings"] = [total + reading, count + 1]
 
 
 def observe(state: State, updates: Updates) -> list[State]:
