@@ -82,7 +82,7 @@ def _moments(memory: State, updates: Updates, key: str) -> tuple[np.ndarray, np.
     rows /= np.linalg.norm(rows, axis=(1, 2), keepdims=True).clip(1e-30)
     layer = updates.base[key][:_FILTERS]
     filters = layer.reshape(len(layer), -1)[:, :_PATTERN].astype(np.float64)
-    filters /= np.linalg.norm(filters, keepdims=True).clip(1e-30)
+    filters /= np.linalg.norm(filters) or 1
     # Growth of all filters alike favours no pattern.
     gain = rows.mT @ filters - np.tensordot(rows, filters)[:, None, None] * (filters.T @ filters)
     clients = list(map(str, updates.clients))
