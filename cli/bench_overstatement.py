@@ -28,6 +28,7 @@ def overstatement(
         typer.Option(help="Runs with all these words, such as 'cifar10 batch M=10'. Repeatable."),
     ] = None,
     rounds: Annotated[int | None, typer.Option(min=1, help="Instead of the profile's 20 or 50.")] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, max=100, help="Instead of its 1 or 5.")] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Runs of each cell, on different seeds.")] = 1,
     first_seed: FirstSeed = 100,
     workers: Workers = None,
@@ -38,7 +39,8 @@ def overstatement(
     from fedwarden.experiments.overstatement.grid import plan
     from fedwarden.experiments.overstatement.tables import DETECTORS
 
-    summary = run_experiment(plan(profile.value, only or (), rounds, repeats, first_seed), data, out, workers)
+    runs = plan(profile.value, only or (), rounds, repeats, first_seed, epochs)
+    summary = run_experiment(runs, data, out, workers)
     print_table(
         ("AUC", *DETECTORS.values(), "Overstaters flagged", "Honest flagged"),
         (

@@ -20,6 +20,7 @@ _METHODS = {
 }
 _FACTORS = (2, 10)
 _ROUNDS = {"cpu": 20, "paper": 50}
+_EPOCHS = {"cpu": 1, "paper": 5}
 
 
 class Run(StrictModel):
@@ -34,6 +35,7 @@ class Run(StrictModel):
     factor: int = 1
     spread: float = 10
     rounds: int
+    epochs: int
     seed: int
 
     @property
@@ -52,11 +54,12 @@ def plan(
     rounds: int | None = None,
     repeats: int = 1,
     first_seed: int = 100,
+    epochs: int | None = None,
 ) -> list[Run]:
     """The runs that match all the words of any one of `only`. Each has a seed of its own."""
-    cells = list(_cells())
+    cells, rounds, epochs = list(_cells()), rounds or _ROUNDS[profile], epochs or _EPOCHS[profile]
     runs = [
-        Run(profile=profile, rounds=rounds or _ROUNDS[profile], seed=seed, **cell)
+        Run(profile=profile, rounds=rounds, epochs=epochs, seed=seed, **cell)
         for seed, cell in enumerate(cells * repeats, first_seed)
     ]
     wanted = [set(words.split()) for words in only]

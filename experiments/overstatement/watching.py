@@ -37,7 +37,8 @@ def watch(data: Path, run: Run) -> Result:
     for client in attackers:
         federation.hospitals[client] = _overstating(run, federation.hospitals[client])
     watchers = _Watchers(run, federation)
-    for weights in simulate(federation, _HalfAggregated(run), run.rounds, tamper=watchers.see):
+    training = federation.task.training.model_copy(update={"epochs": run.epochs})
+    for weights in simulate(federation, _HalfAggregated(run), run.rounds, training, watchers.see):
         last = weights
     findings = [watchers.findings.get(client) for client in range(run.clients)]
     return {

@@ -19,9 +19,8 @@ from fedwarden.tasks.ecg.synthetic import write_synthetic
 
 
 def run(**fields):
-    return Run(
-        **{"profile": "cpu", "study": "all-sizes", "dataset": "ecg", "rounds": 20, "seed": 100} | fields
-    )
+    usual = {"profile": "cpu", "study": "all-sizes", "dataset": "ecg", "rounds": 20, "epochs": 1, "seed": 100}
+    return Run(**usual | fields)
 
 
 @given(st.lists(st.integers(0, 5), min_size=4, max_size=20))
@@ -37,7 +36,17 @@ def test_the_plan_holds_the_papers_grid_on_seeds_that_a_filter_keeps():
     papers = plan("paper", ["smallest"])
     assert len(papers) == 40 and set(papers) <= set(runs)
     assert {(one.clients, one.attackers) for one in papers} == {(20, 1), (20, 4), (50, 2), (50, 10)}
-    assert {(one.task, one.rounds) for one in papers} == {("cifar10", 50), ("shakespeare", 50)}
+    assert {(one.task, one.rounds, one.epochs) for one in papers} == {
+        ("cifar10", 50, 5),
+        ("shakespeare", 50, 5),
+    }
+
+
+def test_the_epochs_of_a_profile_can_be_changed(tmp_path):
+    write_synthetic(tmp_path / "mitdb", 0, 10)
+    runs = (plan("cpu", ["on-top ecg simple M=10"], rounds=1, epochs=count)[0] for count in (None, 1, 2))
+    usual, one, two = (watch(tmp_path, each) for each in runs)
+    assert usual == one != two
 
 
 def test_mistakes_are_named_before_any_training(tmp_path):
