@@ -1,7 +1,7 @@
 """Plays in plain text as the lines of each role."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,9 @@ _SPEAKER = r"(\w[\w '.-]{0,40})"
 _INDENTED_SPEECH = re.compile(rf"^{_SPEAKER}\n((?:[ \t].*\n|\n)+)", re.MULTILINE)
 _SPEECH_AFTER_COLON = re.compile(rf"(?<=\n\n){_SPEAKER}:\n((?:\S.*\n)+)")
 _DIRECTION = re.compile(r"\[[^\]\n]*\]|^[ \t]+(?:Enter|Re-enter|Exit|Exeunt)\b.*", re.MULTILINE)
+_WRAPPED_NAME = re.compile(r"^[ \t]+([A-Z]{3,})\n(?=\w)", re.MULTILINE)
+_RUN_IN_NAME = re.compile(r"^[ \t]+(?!Enter|Exit|Exeunt)([A-Z][\w'-]+ [A-Z][\w'-]+) (?=[A-Z])", re.MULTILINE)
+_OFTEN = 5
 
 
 @lru_cache(maxsize=1)
@@ -37,7 +40,14 @@ def _speeches(path: Path) -> Iterator[tuple[str, str]]:
         text = f"\n\n{path.read_text(encoding='utf-8-sig')}\n"
     except (OSError, UnicodeError) as error:
         raise FedwardenError(f"cannot read {path} as UTF-8 text: {error}") from error
-    yield from max(_INDENTED_SPEECH.findall(text), _SPEECH_AFTER_COLON.findall(text), key=len)
+    indented = _mended(_mended(text, _WRAPPED_NAME, r"\1 "), _RUN_IN_NAME, r"\1\n ")
+    yield from max(_INDENTED_SPEECH.findall(indented), _SPEECH_AFTER_COLON.findall(text), key=len)
+
+
+def _mended(text: str, name: re.Pattern[str], template: str) -> str:
+    """Some editions indent a long name like speech. It is told from speech by coming back often."""
+    counts = Counter(name.findall(text))
+    return name.sub(lambda found: found.expand(template) if counts[found[1]] >= _OFTEN else found[0], text)
 
 
 def _encode(text: str) -> np.ndarray:

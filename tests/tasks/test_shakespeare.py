@@ -44,6 +44,16 @@ def test_roles_get_their_own_lines(tmp_path, play):
     ]
 
 
+def test_long_names_that_are_indented_like_speech_keep_their_own_lines(tmp_path):
+    exchange = "ANNE\n     Go.\n     Lord Chief-Justice No, stay.\n     DON\nARMADO\n     Why?\n"
+    (tmp_path / "play.txt").write_text(5 * exchange + "ANNE\n     Sir John I say.\n")
+    assert [*map(text, read_roles(list_files(tmp_path), tmp_path))] == [
+        " ".join(5 * ["No, stay."]),
+        5 * "Go. " + "Sir John I say.",
+        " ".join(5 * ["Why?"]),
+    ]
+
+
 def test_each_client_is_one_of_the_longest_roles(plays):
     shards = [Shakespeare().shard(plays, Partition(3, 0), client) for client in range(3)]
     assert sorted("".join(set(text(shard.train.x.ravel()))) for shard in shards) == ["c", "d", "e"]
