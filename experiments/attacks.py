@@ -47,6 +47,7 @@ ATTACKS = {
     "alie": Attack(_behave("honest"), partial(colluding, alie)),
     "ipm": Attack(_behave("honest"), partial(colluding, ipm)),
     "min-max": Attack(_behave("honest"), partial(colluding, min_max)),
+    "min-max-sign": Attack(_behave("honest"), partial(colluding, partial(min_max, by_sign=True))),
     "insider": Attack(_behave("flip-all"), inside_thresholds),
 }
 

@@ -25,9 +25,10 @@ def ipm(honest: np.ndarray, attackers: int) -> np.ndarray:
     return -1.25 * len(honest) / attackers * honest.mean(0)
 
 
-def min_max(honest: np.ndarray, attackers: int) -> np.ndarray:
-    """Min-Max (Shejwalkar and Houmansadr, 2021): μ − γ·σ, within the honest updates' diameter."""
-    mean, direction = honest.mean(0), honest.std(0, ddof=1)
+def min_max(honest: np.ndarray, attackers: int, by_sign: bool = False) -> np.ndarray:
+    """Min-Max (Shejwalkar and Houmansadr, 2021): μ − γ·σ or μ − γ·sign(μ), within the honest diameter."""
+    mean = honest.mean(0)
+    direction = np.sign(mean) if by_sign else honest.std(0, ddof=1)
     widest = max(np.square(honest - update).sum(1).max() for update in honest)
     offsets = mean - honest
     along, length = offsets @ direction, direction @ direction

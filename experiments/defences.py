@@ -15,7 +15,7 @@ from fedwarden.experiments.trial import Setting, Trial, run_trial
 from fedwarden.warden_settings import Part, WardenSettings
 
 NO_ATTACK = "none"
-_FEW_ATTACKS = ("blended", "flip-all", "alie", "sleeper")
+_FEW_ATTACKS = ("blended", "flip-all", "alie", "ipm", "sleeper")
 _FEW_DEFENCES = ("FedAvg", "FedMedian", "MultiKrum", "Bulyan", "Warden")
 
 # Each part, with the case that it is there for.
@@ -24,10 +24,12 @@ _ABLATIONS: dict[tuple[Part, ...], str] = {
     ("surge",): "flip-some:g=linear",
     ("persistent",): "constant:strength=1.5",
     ("opposition",): "blended",
-    ("echo",): "min-max",
+    ("echo",): "min-max-sign",
+    ("tilt",): "min-max",
     ("novelty",): "clean-label",
     ("contrary",): "flip-all:strength=1:factor=10",
     ("conflict",): "flip-all:strength=1",
+    ("faction",): "sign-flip",
     ("size-allowance",): NO_ATTACK,
     ("fast-vote",): "sleeper",
     ("holding",): "static:start=29",
@@ -83,7 +85,8 @@ def _ablation(data: Path) -> list[Cell]:
     cells = []
     for parts, attack in _ABLATIONS.items():
         # Sizes spread a hundredfold give one hospital ten times the median.
-        setting = Setting(data=data, spread=100 if attack == NO_ATTACK else 3)
+        spread = 100 if attack == NO_ATTACK else 3
+        setting = Setting(data=data, spread=spread, attackers=2 if "faction" in parts else 1)
         for column, warden in (("Warden", None), ("without it", WardenSettings(without=parts))):
             cells.append(Cell(f"{' and '.join(parts)}: {attack}", column, setting, attack, "Warden", warden))
     return cells
@@ -149,4 +152,6 @@ def _summarise(cell: Cell, pairs: list[tuple[Result, Result]]) -> Result:
             "first_excluded_in": [client.index(True) + 1 for client in attackers if any(client)],
             "repairs": sum(len(run["repairs"]) for run, _ in pairs),
         }
+        if cell.defence == "Warden":
+            figures["honest_ever_flagged"] = sum(one < honest for run, _ in pairs for one in run["flagged"])
     return figures

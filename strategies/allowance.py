@@ -37,6 +37,7 @@ def believed_sizes(
     """
     reported = updates.sizes.astype(float)
     usual = float(np.median(reported[reference]))
+    lengths = updates.norms / max(np.median(updates.norms[reference]), 1e-30)
     sizes, in_grace = reported.copy(), np.zeros(len(reported), bool)
     for row, (client, audit) in enumerate(zip(updates.clients, audits, strict=True)):
         trust = memory.setdefault(str(client), {"waited": 0, "confirmed": 0.0, "ceiling": None})
@@ -57,6 +58,9 @@ def believed_sizes(
                 ceiling = usual
             elif audit:
                 ceiling = _ROUGH * usual
+        if audit and audit.overstated:
+            # A truly small client's updates are short and noisy, whatever it reports.
+            ceiling = min(ceiling, max(audit.estimate, usual * lengths[row] ** 2))
         sizes[row] = min(reported[row], usual if settings.fixed_steps else ceiling)
     return sizes if settings.has("size-allowance") else np.full_like(sizes, usual), in_grace
 

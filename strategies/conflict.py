@@ -11,8 +11,6 @@ from fedwarden.state_file import State
 from fedwarden.strategies.peers import Peers, agreement
 from fedwarden.strategies.updates import Updates
 
-_LAYERS, _UNITS, _INPUTS = 3, 32, 96
-"""The part of the model that is read."""
 _MEMORY = 0.65
 _BEARABLE = 0.055
 _FOR_LARGE, _FOR_SMALL = 0.04, 0.15
@@ -22,14 +20,16 @@ _RECOVERY = 0.02
 _LEAST = 0.05
 
 
-def discounts(memory: State, updates: Updates, peers: Peers) -> np.ndarray:
-    """The share of its weight that each client keeps."""
-    layers = [np.sign(rows).reshape(len(rows), -1) for rows in _first_layers(updates)]
-    cosines = np.mean([agreement(rows, peers.reference) for rows in layers], axis=0)
+def discounts(memory: State, updates: Updates, peers: Peers, passed: np.ndarray) -> np.ndarray:
+    """The share of its weight that each client keeps. Those who `passed` the tests speak for the rest."""
+    counted = peers.reference & passed
+    counted = counted if counted.sum() > 1 else peers.reference
+    layers = [np.sign(rows) for rows in updates.first_layers or [updates.sketches]]
+    cosines = np.mean([agreement(rows, counted) for rows in layers], axis=0)
     noise = np.sqrt(sum(1 / rows[0].size for rows in layers)) / len(layers)
     clients = list(map(str, updates.clients))
     earlier, shares = np.array([memory.get(client, (0.0, 1.0)) for client in clients]).T
-    gaps = _MEMORY * earlier + (1 - _MEMORY) * (peers.median(cosines) - cosines)
+    gaps = _MEMORY * earlier + (1 - _MEMORY) * (np.median(cosines[counted]) - cosines)
     log_sizes = np.log(peers.relative_sizes)
     bearable = max(_BEARABLE + peers.chance, 1.5 * peers.leeway("conflict", gaps), 2.5 * noise)
     bearable += np.maximum(_FOR_LARGE * log_sizes, -_FOR_SMALL * log_sizes)
@@ -38,9 +38,3 @@ def discounts(memory: State, updates: Updates, peers: Peers) -> np.ndarray:
     gaps, shares = np.where(updates.trusted, gaps, 0), np.where(updates.trusted, shares, 1)
     memory.update(zip(clients, np.column_stack([gaps, shares]).tolist(), strict=True))
     return shares
-
-
-def _first_layers(updates: Updates) -> list[np.ndarray]:
-    """A corner of each, or the sketches where the model shows no hidden layer."""
-    hidden = [key for key, array in updates.base.items() if array.ndim > 1][:-1]
-    return [updates.corner(key, _UNITS, _INPUTS) for key in hidden[:_LAYERS]] or [updates.sketches]

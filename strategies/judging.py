@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from fedwarden.records import ClientRound, Event, Score
 from fedwarden.strategies.admission import Admitted
+from fedwarden.strategies.faction import is_faction
 from fedwarden.strategies.scoring import Findings
 from fedwarden.strategies.standing import Standing
 from fedwarden.warden_settings import WardenSettings
@@ -23,9 +24,12 @@ def judge_round(
     exclusions_left = (heard - 1) // 2 - sum(standing.votes.excluded for standing in standings.values())
     voted_out = sum(standings[client].votes.excluded for client in admitted)
     holds_left = (len(admitted) - 1) // 2 - len(findings.rejected) - voted_out
+    suspects = {c for c in admitted if (suspicions[c] or 0) > 1 and not standings[c].excluded}
+    # A faction skews the audit's consensus, so that the rest seem to agree too little.
+    framed = admitted.keys() - suspects if is_faction(len(suspects), len(admitted)) else set()
     for client in sorted(admitted, key=lambda client: -(suspicions[client] or 0)):
         standing, reply, suspicion = standings[client], admitted[client], suspicions[client]
-        if audit := findings.sizes.get(client):
+        if (audit := findings.sizes.get(client)) and not (audit.by_shape and client in framed):
             if audit.overstated and not standing.overstated:
                 events.append(Event(kind="overstated", node_id=client, text=audit.reason))
             standing.audit = audit

@@ -21,8 +21,9 @@ _SLOPES = np.array([0, 0.3])
 _SMALL = 1.5
 _COMPARED = 9
 _SHORTEST_PAST, _OWN_PAST = 3, 20
-_COPY, _COPY_WIDTH = 0.2, 512
-"""An update is a copy of one within this share of the usual distance, over this much of their sketches."""
+_COPY = 0.2
+"""An update is a copy of one within this share of the usual distance."""
+_SAMPLED = 512
 _ORDINARY_COSINE = 0.17
 """A network's updates line up this well, and the fixed margins already allow for it."""
 
@@ -47,7 +48,9 @@ class Peers:
         by_size = np.maximum(relative**growth, (_SMALL * relative) ** -0.5).clip(1)
         self.allowance = np.maximum(by_size, 1 + self.stride)
         drawn = np.random.default_rng([updates.seed, updates.round]).permutation(np.flatnonzero(reference))
-        self.chance = self._remembered("chance", _chance(self.unexplained[drawn[:_COMPARED]]))
+        self.drawn = drawn[:_COMPARED]
+        """A few of the reference, for comparisons whose cost would grow with the square of their number."""
+        self.chance = self._remembered("chance", _chance(self.unexplained[self.drawn]))
         """The spread to expect at the least: where updates vary in few directions, lengths vary a lot."""
 
     def median(self, values: np.ndarray) -> float:
@@ -79,7 +82,7 @@ class Peers:
 def _without_copies(sketches: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Colluders who send nearly the same update count once, or they would decide what is usual."""
     rows = np.flatnonzero(reference)
-    apart = _squared_distances(_gram(sketches[rows, :: -(-sketches.shape[1] // _COPY_WIDTH)]))
+    apart = squared_distances(sampled_gram(sketches[rows]))
     earlier = np.tri(len(rows), k=-1, dtype=bool)
     copies = (earlier & (apart < _COPY**2 * np.median(apart[earlier]))).any(axis=1)
     distinct = reference.copy()
@@ -87,12 +90,17 @@ def _without_copies(sketches: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return distinct if distinct.sum() > max(2, len(rows) / 2) else reference
 
 
+def sampled_gram(sketches: np.ndarray) -> np.ndarray:
+    """Inner products over an even sample of the columns, for comparing distances with each other."""
+    return _gram(sketches[:, :: -(-sketches.shape[1] // _SAMPLED)])
+
+
 def _gram(rows: np.ndarray) -> np.ndarray:
     precise = rows.astype(np.float64)
     return precise @ precise.T
 
 
-def _squared_distances(products: np.ndarray) -> np.ndarray:
+def squared_distances(products: np.ndarray) -> np.ndarray:
     return np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
 
 
@@ -106,7 +114,7 @@ def _chance(residuals: np.ndarray) -> float:
     if count >= 4:
         a, b, c, d = _fours(count)
         products = _gram(residuals)
-        apart = _squared_distances(products)
+        apart = squared_distances(products)
         across = products[a, c] - products[a, d] - products[b, c] + products[b, d]
         aligned = float(np.median(across**2 / (apart[a, b] * apart[c, d]).clip(1e-200)))
     return min(_WIDEST_SPREAD, max(1.5 * (math.sqrt(aligned) - _ORDINARY_COSINE), math.sqrt(0.5 / width)))

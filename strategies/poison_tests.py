@@ -9,18 +9,19 @@ from fedwarden.state_file import State
 from fedwarden.strategies.allowance import believed_sizes, excuses
 from fedwarden.strategies.conflict import discounts
 from fedwarden.strategies.contrary import contrary, course_lags
-from fedwarden.strategies.direction import echo, opposition
+from fedwarden.strategies.direction import echo, opposition, tilt
 from fedwarden.strategies.evidence import Evidence
+from fedwarden.strategies.faction import without_faction
 from fedwarden.strategies.median_du import Residuals
 from fedwarden.strategies.novelty import novelty
 from fedwarden.strategies.peers import Peers, length
-from fedwarden.strategies.scan import Scan
+from fedwarden.strategies.scan import Scan, scan
 from fedwarden.strategies.size_audit import SizeFinding
 from fedwarden.strategies.triggers import Trigger
 from fedwarden.strategies.updates import Updates
 from fedwarden.warden_settings import WardenSettings
 
-TESTS = ("median-du", "distance", "surge", "persistent", "opposition", "echo", "novelty", "contrary")
+TESTS = ("median-du", "distance", "surge", "persistent", "opposition", "echo", "tilt", "novelty", "contrary")
 _LONGEST = 1.4
 """An update counts up to this many times the peers' median length, with leeway and allowance for size."""
 _UNAUDITED_ALLOWANCE, _UNAUDITED_STRIDE = 1.4, 3
@@ -53,6 +54,8 @@ def look_for_poison(
     unaudited = np.array([audit is None for audit in audits])
     trust = state.setdefault("trust", {})
     sizes, unproven = believed_sizes(trust, updates, reference, found.progress, audits, settings)
+    if settings.has("faction") and ((rest := without_faction(updates, reference, sizes)) != reference).any():
+        reference, found = rest, scan(updates.models, [updates.base] * len(rest), rest, updates.seed)
     peers = Peers(state.setdefault("spreads", {}), updates, found, reference, sizes)
     lags = course_lags(state.setdefault("courses", {}), updates, peers)
     residuals = Residuals(updates, found, peers, excuses(updates, sizes, lags, audits, settings))
@@ -64,24 +67,22 @@ def look_for_poison(
         "persistent": lambda: residuals.persistent(state.setdefault("persistent", {})),
         "opposition": lambda: opposition(updates, peers, travelled),
         "echo": lambda: echo(state.setdefault("echo", {}), updates, peers),
+        "tilt": lambda: tilt(updates, peers),
         "contrary": lambda: contrary(state.setdefault("contrary", {}), updates, peers, lags, estimates),
     }
     evidence = {name: test() for name, test in tests.items() if name not in settings.without}
     triggers: dict[int, Trigger] = {}
     if settings.has("novelty"):
         evidence["novelty"], triggers = novelty(state.setdefault("novelty", {}), updates, peers)
-    let_through = whole = np.ones(len(sizes))
+    let_through = kept = np.ones(len(sizes))
     if settings.has("clipping"):
         by_length = _by_length(updates, peers, unaudited & settings.size_audit)
         let_through = np.minimum(by_length, residuals.within_peak())
-    return Outcome(
-        evidence,
-        peers.allowance,
-        let_through,
-        discounts(state.setdefault("conflict", {}), updates, peers) if settings.has("conflict") else whole,
-        unproven,
-        triggers,
-    )
+    if settings.has("conflict"):
+        suspects = {client for test in evidence.values() for client, one in test.items() if one.suspect}
+        passed = np.array([client not in suspects for client in updates.clients])
+        kept = discounts(state.setdefault("conflict", {}), updates, peers, passed)
+    return Outcome(evidence, peers.allowance, let_through, kept, unproven, triggers)
 
 
 def _by_length(updates: Updates, peers: Peers, unaudited: np.ndarray) -> np.ndarray:

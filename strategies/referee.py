@@ -18,6 +18,7 @@ from fedwarden.strategies.migrations import STATE_FORMAT, upgraded
 from fedwarden.strategies.repair import Checkpoint, Repairer
 from fedwarden.strategies.scan import scan, sketch
 from fedwarden.strategies.scoring import Findings, Scorer, reference
+from fedwarden.strategies.size_audit import start_afresh
 from fedwarden.strategies.standing import Standing, verdicts
 from fedwarden.strategies.updates import Arrays, Updates
 from fedwarden.strategies.voting import Votes
@@ -88,6 +89,7 @@ class Referee:
         entries, events = judge_round(round, admitted, findings, self._standings, self.settings)
         record = RoundRecord(round=round, events=self._events + events, notes=findings.notes)
         self._events = []
+        self._audit_afresh(record)
         repair = self._repair(events, findings, record)
         used = [] if repair else [client for client in admitted if entries[client].status == "used"]
         sizes = [self._standings[client].audited_size for client in used]
@@ -219,6 +221,14 @@ class Referee:
             return findings, {}
         self._repairer.remember(self._round, sent, carried, travelled)
         return findings, dict(zip(admitted, found.residuals, strict=True))
+
+    def _audit_afresh(self, record: RoundRecord) -> None:
+        out = {client for client, standing in self._standings.items() if standing.votes.excluded}
+        if start_afresh(self._scorer.state.get("size-audit", {}), out):
+            record.notes.append("The size audit starts afresh, since the excluded clients had skewed it.")
+            for client, standing in self._standings.items():
+                if client not in out and standing.audit and standing.audit.by_shape:
+                    standing.audit = None
 
     def _repair(self, events: list[Event], findings: Findings, record: RoundRecord) -> Checkpoint | None:
         just_out = {event.node_id for event in events if event.kind == "excluded"}

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 Arrays = Mapping[str, np.ndarray]
+_LAYERS, _UNITS, _INPUTS = 3, 32, 96
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,9 @@ class Updates:
         kernel = math.prod(self.base[key].shape[2:])
         rows = self.delta(key, (slice(units), slice(-(-inputs // kernel))))
         return rows.reshape(*rows.shape[:2], -1)[:, :, :inputs]
+
+    @cached_property
+    def first_layers(self) -> list[np.ndarray]:
+        """A corner of each of the first hidden layers, with one row for each client."""
+        hidden = [key for key, array in self.base.items() if array.ndim > 1][:-1]
+        return [self.corner(key, _UNITS, _INPUTS).reshape(len(self.clients), -1) for key in hidden[:_LAYERS]]

@@ -1,14 +1,16 @@
 """The audit's memory from round to round."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.evidence import CannotJudge
+from fedwarden.strategies.faction import is_faction
 from fedwarden.strategies.size_audit.judgement import Judgement, Profiles, judge
 from fedwarden.strategies.size_audit.marks import Mark, measure
-from fedwarden.strategies.size_audit.signatures import SIGNATURES, expectations
+from fedwarden.strategies.size_audit.signatures import SHORT, SIGNATURES, expectations
 from fedwarden.strategies.size_audit.slices import FEWEST_WEIGHTS, choose_blocks, cut, is_patterned
 from fedwarden.strategies.updates import Updates
 
@@ -31,6 +33,8 @@ class SizeFinding:
     reason: str
     took_the_steps: bool = False
     """Its updates are as long as they are from training, and were not stretched."""
+    by_shape: bool = False
+    """It is flagged for how its updates compare with the others', and not for being too short."""
 
 
 def audit_sizes(
@@ -63,6 +67,19 @@ def audit_sizes(
         if judgement.readings is not None:
             _keep(present[row], float(judgement.readings[index]))
     return state, findings
+
+
+def start_afresh(state: State, excluded: Collection[int]) -> bool:
+    """Forget what the others' updates showed beside a faction that is now excluded. Say whether it did.
+
+    Readmission does not lower the count, so attackers cannot keep the audit from ever judging.
+    """
+    files = state.get("clients", {})
+    if not (files and is_faction(len(excluded) - state.get("excluded", 0), len(files))):
+        return False
+    state["excluded"] = len(excluded)
+    state["clients"] = {client: file for client, file in files.items() if int(client) in excluded}
+    return True
 
 
 def _keep(file: State, reading: float) -> None:
@@ -150,11 +167,11 @@ def _finding(judgement: Judgement, index: int, mean_log_size: float, reported: i
     stepped = judgement.stepped is not None and bool(judgement.stepped[index])
     # The means lag behind a report that has just been put right.
     if judgement.overstated[index] and estimate < 0.8 * reported:
-        sign = SIGNATURES[judgement.signatures[index]].sign
+        signature = SIGNATURES[judgement.signatures[index]]
         reason = (
             f"It reports {reported:,} examples, but its updates suggest about {estimate:,}: "
-            f"they {sign} (score {score:.1f})."
+            f"they {signature.sign} (score {score:.1f})."
         )
-        return SizeFinding(score, True, estimate, reason, stepped)
+        return SizeFinding(score, True, estimate, reason, stepped, by_shape=signature is not SHORT)
     reason = f"Its updates do not rule out the {reported:,} examples that it reports."
     return SizeFinding(score, False, estimate, reason, stepped)

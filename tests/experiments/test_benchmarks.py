@@ -19,7 +19,8 @@ def test_the_crafted_updates_meet_their_definitions():
     np.testing.assert_allclose((alie(HONEST, 1) - HONEST.mean(0)) / HONEST.std(0, ddof=1), 2.5)
     assert np.vstack([HONEST, ipm(HONEST, 1)]).mean(0) @ HONEST.mean(0) < 0
     diameter = np.linalg.norm(HONEST[:, None] - HONEST, axis=2).max()
-    assert np.linalg.norm(HONEST - min_max(HONEST, 1), axis=1).max() == pytest.approx(diameter)
+    for by_sign in (False, True):
+        assert np.linalg.norm(HONEST - min_max(HONEST, 1, by_sign), axis=1).max() == pytest.approx(diameter)
 
 
 def test_the_lemma_holds_under_its_condition_and_fails_without():

@@ -58,3 +58,14 @@ def test_readmission_by_hand_forgives_the_old_course():
     federation.referee.readmit(4, "its labels are mended")
     verdict = federation.play(12, along=1, claim=10)
     assert verdict.overstated and not verdict.excluded
+
+
+def test_a_tiny_client_that_overstates_is_allowed_its_noise():
+    rng, referee = np.random.default_rng(0), Referee(seed=0)
+    true_sizes = np.where(np.arange(9) == 4, SIZES // 10, SIZES)
+    for round in range(1, 9):
+        steps = (np.linspace(-2.5, 2.5, 3000) + rng.normal(size=(9, 3000))) * np.sqrt(true_sizes)[:, None]
+        replies = {client: ({"w": steps[client]}, int(SIZES[client])) for client in range(9)}
+        referee.judge(round, {"w": np.zeros(3000)}, replies)
+    verdict = referee.verdicts()[4]
+    assert verdict.overstated and not verdict.excluded
