@@ -9,6 +9,9 @@ from fedwarden.strategies.scoring import Findings
 from fedwarden.strategies.standing import Standing
 from fedwarden.warden_settings import WardenSettings
 
+_STILL_NEAR = 0.8
+"""After a suspect round, this much suspicion holds an update back. One that slips in would cost a repair."""
+
 
 def judge_round(
     round: int,
@@ -41,6 +44,7 @@ def judge_round(
         standing.evidence = against or standing.evidence
         was_excluded, was_voted_out = standing.excluded, standing.votes.excluded
         standing.judged |= suspicion is not None
+        still_near = standing.votes.recent[-1:] == [True] and (suspicion or 0) > _STILL_NEAR
         votes = suspicion is not None and not (awaits_audit or standing.vouched)
         if votes and (was_voted_out or exclusions_left > 0):
             standing.votes.add_to_interval(suspicion or 0, settings.interval)
@@ -50,6 +54,8 @@ def judge_round(
             holds_left -= standing.votes.excluded - was_voted_out
         if standing.excluded != was_excluded:
             events.append(_change(round, client, standing))
+        if still_near and not (against or standing.excluded):
+            against = ["Its last update was suspect, and this one is still near a threshold."]
         held = client in findings.rejected
         if (
             against

@@ -151,7 +151,7 @@ class Unwatched(Bowl):
 def creeping(start, client=4):
     def attack(round, sent, honest):
         reply = honest[client]["w"].copy()
-        reply[150:] += 0 if round < start else 0.025 if round < start + 4 else 1
+        reply[150:] += 0 if round < start else 0.021 if round < start + 4 else 1
         return {"w": reply}
 
     return {client: attack}

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedwarden import Evidence, Referee
 from fedwarden.strategies.voting import Votes
 from fedwarden.strategies.weighing import cap_sizes
 
@@ -65,3 +67,19 @@ def test_the_fast_vote_ignores_an_honest_past_and_doubles_the_probation():
 
 def test_a_relapse_restarts_the_probation():
     assert by_window("!!!.....!......") == ".." + "X" * 12 + "."
+
+
+@pytest.mark.parametrize(
+    ("suspicions", "statuses"),
+    [((0.9, 0.9), "used used"), ((1.1, 0.9, 0.9), "held held used"), ((1.1, 0.7), "held used")],
+)
+def test_a_suspect_round_lowers_the_bar_for_the_next_one_only(suspicions, statuses):
+    class Scripted:
+        name = "scripted"
+
+        def score(self, state, updates):
+            return state, {0: Evidence(suspicions[updates.round - 1], 1.0, "as scripted")}
+
+    referee, replies = Referee(detectors=[Scripted()]), dict.fromkeys(range(5), ({"w": np.ones(9)}, 10))
+    rounds = [referee.judge(number + 1, {"w": np.zeros(9)}, replies) for number in range(len(suspicions))]
+    assert [ruling.record.clients[0].status for ruling in rounds] == statuses.split()
