@@ -77,6 +77,7 @@ def _clean(data: Path) -> list[Cell]:
         "sizes spread threefold": Setting(data=data, spread=3),
         "sizes spread tenfold": Setting(data=data, spread=10),
         "one paced hospital": Setting(data=data, paced=True),
+        "ten hospitals": Setting(data=data, spread=3, clients=10),
     }
     return [Cell(row, "Warden", setting, NO_ATTACK, "Warden") for row, setting in settings.items()]
 
