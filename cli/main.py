@@ -1,7 +1,9 @@
 """The `fedwarden` command. Each command imports what it needs when it runs, so that help is instant."""
 
 import os
+import signal
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -39,7 +41,16 @@ for _module in (demo, server, client, federation, enrol, data, predict, report, 
     _module.register(app)
 
 
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, such as that of a checkpoint's zip file."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
+    sys.unraisablehook = _repeat_lost_interrupt
     try:
         app()
     except FedwardenError as error:
