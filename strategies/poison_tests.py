@@ -15,7 +15,7 @@ from fedwarden.strategies.faction import without_faction
 from fedwarden.strategies.median_du import Residuals
 from fedwarden.strategies.novelty import novelty
 from fedwarden.strategies.peers import Peers, length
-from fedwarden.strategies.scan import Scan, scan
+from fedwarden.strategies.scan import Scan, rescan
 from fedwarden.strategies.size_audit import SizeFinding
 from fedwarden.strategies.triggers import Trigger
 from fedwarden.strategies.updates import Updates
@@ -55,7 +55,7 @@ def look_for_poison(
     trust = state.setdefault("trust", {})
     sizes, unproven = believed_sizes(trust, updates, reference, found.progress, audits, settings)
     if settings.has("faction") and ((rest := without_faction(updates, reference, sizes)) != reference).any():
-        reference, found = rest, scan(updates.models, [updates.base] * len(rest), rest, updates.seed)
+        reference, found = rest, rescan(updates, rest)
     peers = Peers(state.setdefault("spreads", {}), updates, found, reference, sizes)
     lags = course_lags(state.setdefault("courses", {}), updates, peers)
     residuals = Residuals(updates, found, peers, excuses(updates, sizes, lags, audits, settings))

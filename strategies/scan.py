@@ -10,7 +10,7 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from fedwarden.strategies.kernel import LANES, find_medians, measure, median_network
-from fedwarden.strategies.updates import Arrays
+from fedwarden.strategies.updates import Arrays, Updates
 
 SKETCH_WIDTH = 8192
 _ROW_PADDING = 16  # Rows a power of two apart would compete for the same cache lines.
@@ -69,6 +69,11 @@ def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndar
     return Scan(
         norms, distances, totals[:, :, 2].max(0), *reduce(operator.iadd, (sketches for sketches, _ in parts))
     )
+
+
+def rescan(updates: Updates, reference: np.ndarray) -> Scan:
+    """The same round's updates against other reference rows."""
+    return scan(updates.models, [updates.base] * len(reference), reference, updates.seed)
 
 
 def _add_up(

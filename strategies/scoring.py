@@ -12,7 +12,7 @@ from fedwarden.strategies.baselines import BASELINES
 from fedwarden.strategies.evidence import CannotJudge, Detector, Evidence
 from fedwarden.strategies.literal_du import LiteralMedianDU
 from fedwarden.strategies.poison_tests import TESTS, look_for_poison
-from fedwarden.strategies.scan import Scan, scan
+from fedwarden.strategies.scan import Scan, rescan
 from fedwarden.strategies.size_audit import SizeFinding, audit_sizes
 from fedwarden.strategies.triggers import Trigger
 from fedwarden.strategies.updates import Updates
@@ -96,7 +96,7 @@ class Scorer:
         elif not self._settings.literal_delta:
             rows = reference(updates.trusted)
             if (updates.trusted != trusted_at_first).any():
-                found = scan(updates.models, [updates.base] * len(rows), rows, updates.seed)
+                found = rescan(updates, rows)
             audits = [findings.sizes.get(client) or audited.get(client) for client in updates.clients]
             outcome = look_for_poison(
                 self._state_of("poison"), updates, found, rows, travelled, audits, self._settings
