@@ -11,7 +11,7 @@ from fedwarden.metrics import error_rate
 from fedwarden.settings import SIMULATION, Cast, RunSettings, SiteSettings
 from fedwarden.settings_sources import read_settings
 from fedwarden.strategies.admission import Refused, admit
-from fedwarden.strategies.replies import to_record, views
+from fedwarden.strategies.flower.replies import to_record, views
 from fedwarden.tasks.base import Split, Task
 from fedwarden.tasks.catalogue import load_task
 from fedwarden.tasks.models import Weights, confusion, get_weights, set_weights

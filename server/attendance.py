@@ -13,8 +13,8 @@ from fedwarden.errors import FedwardenError
 from fedwarden.records import Event, RoundRecord
 from fedwarden.server.screen import Screen
 from fedwarden.settings import CoordinatorSettings
+from fedwarden.strategies.flower.replies import credit
 from fedwarden.strategies.guarded_grid import GuardedGrid
-from fedwarden.strategies.replies import credit
 
 Names = Mapping[int, str]
 _POLL_SECONDS = 0.1

@@ -17,7 +17,7 @@ from fedwarden.server.orders import read_orders
 from fedwarden.server.screen import Screen
 from fedwarden.server.store import Checkpoint, RunStore
 from fedwarden.settings import CoordinatorSettings
-from fedwarden.strategies.replies import to_record, views
+from fedwarden.strategies.flower.replies import to_record, views
 from fedwarden.strategies.warden import Warden
 from fedwarden.tasks.catalogue import load_task
 from fedwarden.tasks.models import build_model, get_weights

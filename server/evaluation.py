@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from fedwarden.errors import FedwardenError
 from fedwarden.instruction import CONFUSION, METRICS
 from fedwarden.metrics import error_rate, macro_f1
-from fedwarden.strategies.replies import views
+from fedwarden.strategies.flower.replies import views
 from fedwarden.strategies.updates import Arrays
 from fedwarden.tasks.base import Task
 from fedwarden.tasks.models import build_model, confusion, set_weights

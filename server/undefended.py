@@ -9,11 +9,11 @@ from flwr.serverapp.strategy import Strategy
 from fedwarden.instruction import ARRAYS, METRICS, SIZE
 from fedwarden.records import ClientRound, RoundRecord, Verdict
 from fedwarden.state_file import State
-from fedwarden.strategies import inner_state
 from fedwarden.strategies.admission import admit, cast
-from fedwarden.strategies.mailroom import Mailroom
-from fedwarden.strategies.replies import to_record, views
-from fedwarden.strategies.screening import Post, Reply, admissible
+from fedwarden.strategies.flower import inner_state
+from fedwarden.strategies.flower.mailroom import Mailroom
+from fedwarden.strategies.flower.replies import to_record, views
+from fedwarden.strategies.flower.screening import Post, Reply, admissible
 
 
 class Undefended:

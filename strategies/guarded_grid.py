@@ -12,7 +12,7 @@ from typing import Any
 from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
-from fedwarden.strategies.replies import answering
+from fedwarden.strategies.flower.replies import answering
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
 

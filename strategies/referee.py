@@ -12,17 +12,17 @@ from fedwarden.records import ClientRound, Event, RoundRecord, Verdict
 from fedwarden.state_file import State
 from fedwarden.strategies.admission import Admitted, Refused, admit
 from fedwarden.strategies.buffers import find_buffers, hold_to_peers
-from fedwarden.strategies.evidence import Detector
-from fedwarden.strategies.judging import judge_round
-from fedwarden.strategies.migrations import STATE_FORMAT, upgraded
-from fedwarden.strategies.repair import Checkpoint, Repairer
-from fedwarden.strategies.scan import scan, sketch
-from fedwarden.strategies.scoring import Findings, Scorer, reference
-from fedwarden.strategies.size_audit import start_afresh
-from fedwarden.strategies.standing import Standing, verdicts
+from fedwarden.strategies.detectors.evidence import Detector
+from fedwarden.strategies.detectors.size_audit import start_afresh
+from fedwarden.strategies.judgement.judging import judge_round
+from fedwarden.strategies.judgement.migrations import STATE_FORMAT, upgraded
+from fedwarden.strategies.judgement.repair import Checkpoint, Repairer
+from fedwarden.strategies.judgement.scoring import Findings, Scorer, reference
+from fedwarden.strategies.judgement.standing import Standing, verdicts
+from fedwarden.strategies.judgement.voting import Votes
+from fedwarden.strategies.judgement.weighing import shortened, weighed
+from fedwarden.strategies.scan.one_pass import scan, sketch
 from fedwarden.strategies.updates import Arrays, Updates
-from fedwarden.strategies.voting import Votes
-from fedwarden.strategies.weighing import shortened, weighed
 from fedwarden.warden_settings import WardenSettings
 
 VOUCHED_ROUNDS = 5

@@ -10,13 +10,13 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedwarden.errors import FedwardenError
-from fedwarden.strategies.guard import Guard
+from fedwarden.strategies.flower.guard import Guard
+from fedwarden.strategies.flower.legacy import LegacyWarden
+from fedwarden.strategies.flower.mailroom import Mailroom
+from fedwarden.strategies.flower.replies import to_record, views
+from fedwarden.strategies.flower.reported_metrics import Metrics
+from fedwarden.strategies.flower.screening import Reply
 from fedwarden.strategies.guarded_grid import GuardedGrid
-from fedwarden.strategies.legacy import LegacyWarden
-from fedwarden.strategies.mailroom import Mailroom
-from fedwarden.strategies.replies import to_record, views
-from fedwarden.strategies.reported_metrics import Metrics
-from fedwarden.strategies.screening import Reply
 from fedwarden.strategies.updates import Arrays
 
 

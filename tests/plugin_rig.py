@@ -13,7 +13,7 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.serverapp import strategy as flower
 
 from fedwarden import FedwardenError
-from fedwarden.strategies.repair import Checkpoint
+from fedwarden.strategies.judgement.repair import Checkpoint
 
 with contextlib.suppress(
     ImportError, FedwardenError

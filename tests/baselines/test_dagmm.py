@@ -7,10 +7,10 @@ import torch
 from made_updates import updates_from
 
 from fedwarden.state_file import load_state, save_state
-from fedwarden.strategies.baselines import BASELINES
-from fedwarden.strategies.baselines.dagmm import StdNumDagmm, features, train
-from fedwarden.strategies.baselines.dagmm_network import Mixture, Pass, new_network
-from fedwarden.strategies.evidence import CannotJudge
+from fedwarden.strategies.detectors.baselines import BASELINES
+from fedwarden.strategies.detectors.baselines.dagmm import StdNumDagmm, features, train
+from fedwarden.strategies.detectors.baselines.dagmm_network import Mixture, Pass, new_network
+from fedwarden.strategies.detectors.evidence import CannotJudge
 from fedwarden.warden_settings import Baseline
 
 

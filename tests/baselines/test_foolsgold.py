@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from made_updates import updates_from
 
-from fedwarden.strategies.baselines.common import narrowed
-from fedwarden.strategies.baselines.foolsgold import FoolsGold, pardoned_similarity
-from fedwarden.strategies.evidence import CannotJudge
+from fedwarden.strategies.detectors.baselines.common import narrowed
+from fedwarden.strategies.detectors.baselines.foolsgold import FoolsGold, pardoned_similarity
+from fedwarden.strategies.detectors.evidence import CannotJudge
 
 # Cosines: first and second 0.96, first and third 0.6, second and third 0.8, the fourth with any 0.
 ROWS = [[3, 4, 0], [4, 3, 0], [5, 0, 0], [0, 0, 1]]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from made_updates import updates_from
 
-from fedwarden.strategies.baselines.quality_inference import QualityInference
-from fedwarden.strategies.evidence import CannotJudge
+from fedwarden.strategies.detectors.baselines.quality_inference import QualityInference
+from fedwarden.strategies.detectors.evidence import CannotJudge
 
 
 def play(state, clients, accuracy, **options):

@@ -6,7 +6,7 @@ from run_kit import TASK, Blobs, blobs, node
 from fedwarden.client.app import app
 from fedwarden.flower_internals import allow_instructions
 from fedwarden.instruction import Instruction
-from fedwarden.strategies.replies import to_record
+from fedwarden.strategies.flower.replies import to_record
 from fedwarden.tasks.models import build_model, get_weights
 
 MODEL = get_weights(build_model(Blobs()))

@@ -8,7 +8,7 @@ from fedwarden.errors import FedwardenError
 from fedwarden.experiments.audit_fit import fitting
 from fedwarden.experiments.audit_fit.recording import Draw, draws, record
 from fedwarden.state_file import load_state, save_state
-from fedwarden.strategies.size_audit.reader import CLEAR, read
+from fedwarden.strategies.detectors.size_audit.reader import CLEAR, read
 
 
 @pytest.fixture(scope="module")

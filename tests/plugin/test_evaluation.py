@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from plugin_rig import ATTACKER, NODES, BareGrid, Clients, run
 
 from fedwarden import Verdict, Warden, WardenSettings
-from fedwarden.strategies.reported_metrics import EVALUATION_REACH, MetricRules, evaluation_sizes, mend
+from fedwarden.strategies.flower.reported_metrics import EVALUATION_REACH, MetricRules, evaluation_sizes, mend
 
 RULES = MetricRules(EVALUATION_REACH, same_keys=True)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from fedwarden.strategies.admission import Refused
-from fedwarden.strategies.npy import decode, encode
+from fedwarden.strategies.flower.npy import decode, encode
 
 ARRAYS = arrays.arrays(
     arrays.floating_dtypes() | arrays.integer_dtypes() | arrays.boolean_dtypes(),

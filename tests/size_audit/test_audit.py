@@ -12,8 +12,8 @@ from made_updates import updates_from
 
 from fedwarden import Referee
 from fedwarden.state_file import load_state, save_state
-from fedwarden.strategies.evidence import CannotJudge
-from fedwarden.strategies.size_audit import audit_sizes
+from fedwarden.strategies.detectors.evidence import CannotJudge
+from fedwarden.strategies.detectors.size_audit import audit_sizes
 
 INPUTS, HIDDEN, CLASSES, BATCH, ROUNDS = 96, 32, 10, 20, 10
 SPREAD = tuple(np.random.default_rng(0).permutation(np.geomspace(100, 1000, 20).astype(int)).tolist())

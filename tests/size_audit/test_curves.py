@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedwarden.strategies.size_audit.curves import Curves, Prior
+from fedwarden.strategies.detectors.size_audit.curves import Curves, Prior
 
 PRIOR = Prior(np.array([0.5, 0.0]), np.array([0.2, 0.1]), np.array([0.05, 0.1]))
 

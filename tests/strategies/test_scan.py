@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedwarden.strategies.scan import SKETCH_WIDTH, scan, sketch
+from fedwarden.strategies.scan.one_pass import SKETCH_WIDTH, scan, sketch
 
 
 def flat(model):

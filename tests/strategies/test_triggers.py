@@ -6,7 +6,7 @@ from toy_federation import Bowl, Run
 
 from fedwarden import Referee
 from fedwarden.state_file import load_state
-from fedwarden.strategies.triggers import Trigger
+from fedwarden.strategies.judgement.triggers import Trigger
 
 
 class Humming(Bowl):

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedwarden import Evidence, Referee
-from fedwarden.strategies.voting import Votes
-from fedwarden.strategies.weighing import cap_sizes
+from fedwarden.strategies.judgement.voting import Votes
+from fedwarden.strategies.judgement.weighing import cap_sizes
 
 
 @pytest.mark.parametrize(

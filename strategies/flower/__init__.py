@@ -1,0 +1,1 @@
+"""Both Flower APIs: replies, metrics, the wrapped strategy's state and privacy wrappers."""

@@ -1,0 +1,1 @@
+"""The one pass over a round's updates, and its kernel."""
