@@ -18,16 +18,18 @@ class Verdict(_Record):
     name: str
     excluded: bool = False
     excluded_since: int | None = None
+    unusual: bool = False
+    """It stands out or conflicts, and is bounded for that, but is accused of nothing."""
     judged: bool = True
     """False while no test has been able to score it."""
     reasons: list[str] = []
-    reported_size: int | None = None
+    reported_size: int | float | None = None
     weight: float = 0.0
     """The share last handed to the wrapped strategy."""
     size_score: float | None = None
     """From the size audit: higher is more suspect. None until the audit can judge."""
     overstated: bool = False
-    estimated_size: int | None = None
+    estimated_size: int | float | None = None
     reported_share: float = 0.0
     """The client's part of a reward paid by reported size, over all rounds."""
     audited_share: float = 0.0
@@ -51,15 +53,17 @@ class ClientRound(_Record):
     """By detector. `median-du` is the paper's statistic."""
     suspicion: float | None = None
     """The highest score over its threshold among the tests that vote: above 1 is suspect."""
-    reported_size: int | None = None
-    estimated_size: int | None = None
+    reported_size: int | float | None = None
+    estimated_size: int | float | None = None
     weight: float = 0.0
     clipped_to: float = 1.0
     """The share of its update that was let through."""
+    unusual: bool = False
+    overstated: bool = False
 
 
 class Event(_Record):
-    kind: Literal["excluded", "readmitted", "overstated", "repaired", "revoked", "resumed", "note"]
+    kind: Literal["excluded", "readmitted", "overstated", "unusual", "repaired", "revoked", "resumed", "note"]
     text: str
     node_id: int | None = None
 

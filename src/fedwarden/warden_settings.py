@@ -27,6 +27,12 @@ Part = Literal[
 
 
 class WardenSettings(StrictModel):
+    mode: Literal["enforce", "observe"] = Field(
+        default="enforce", description="`observe` gives every verdict and leaves the model alone."
+    )
+    never_exclude: tuple[str | int, ...] = Field(
+        default=(), description="Names or node ids of clients that may be bounded, but not excluded."
+    )
     baselines: dict[Baseline, Literal["observe", "enforce"]] = Field(
         default={"foolsgold": "observe"}, description="The detectors in front of median-ΔU, in order."
     )
@@ -37,6 +43,9 @@ class WardenSettings(StrictModel):
     size_audit: bool = Field(default=True, description="Check reported sizes against the updates.")
     fixed_steps: bool = Field(
         default=False, description="All clients take equally many steps, whatever their size."
+    )
+    same_training: bool = Field(
+        default=False, description="All clients were told which epochs, batch size and rate to use."
     )
     size_cap: bool = Field(default=True, description="Let the largest fifth hold at most half the weight.")
     without: tuple[Part, ...] = Field(default=(), description="Parts of the defence to switch off.")

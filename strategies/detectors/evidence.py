@@ -15,6 +15,8 @@ class Evidence:
     threshold: float | None = None
     reason: str = ""
     """A short sentence with its figures, shown when the score is over the threshold."""
+    estimate: float | None = None
+    """From a detector of sizes: the size that the client's updates bear out."""
 
     @property
     def suspect(self) -> bool:
