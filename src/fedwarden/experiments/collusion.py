@@ -5,6 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from fedwarden.experiments.rules import Rule, byzfl, trimmed_mean
 from fedwarden.experiments.simulation import Federation, Replies, Tamper
 from fedwarden.tasks.models import Weights
 from fedwarden.training_settings import TrainingSettings
@@ -34,6 +35,28 @@ def min_max(honest: np.ndarray, attackers: int, by_sign: bool = False) -> np.nda
     along, length = offsets @ direction, direction @ direction
     room = along**2 + length * (widest - np.square(offsets).sum(1))
     return mean - np.min((along + np.sqrt(room)) / length) * direction
+
+
+def optimal_alie(honest: np.ndarray, attackers: int, rule: Rule = trimmed_mean) -> np.ndarray:
+    """ByzFL's: μ + z·σ, with the z that moves `rule` furthest from μ in twenty tries."""
+    return _searched(byzfl().Optimal_ALittleIsEnough, honest, attackers, rule)
+
+
+def optimal_ipm(honest: np.ndarray, attackers: int, rule: Rule = trimmed_mean) -> np.ndarray:
+    """ByzFL's: −ε·μ, with ε found in the same way."""
+    return _searched(byzfl().Optimal_InnerProductManipulation, honest, attackers, rule)
+
+
+def mimic(honest: np.ndarray, attackers: int) -> np.ndarray:
+    """ByzFL's: a copy of the first honest update, which gives that client's data too much say."""
+    return byzfl().Mimic()(honest).copy()
+
+
+def _searched(attack: type, honest: np.ndarray, attackers: int, rule: Rule) -> np.ndarray:
+    def aggregate(updates: np.ndarray) -> np.ndarray:
+        return rule(updates, np.ones(len(updates)), attackers)
+
+    return attack(agg=aggregate, pre_agg_list=[], f=int(attackers))(honest)
 
 
 def flatten(weights: Weights, keys: Sequence[str]) -> np.ndarray:
