@@ -24,10 +24,12 @@ class Hospital:
         self._behave = _choose(behaviour)
 
     def update(
-        self, weights: Weights, settings: TrainingSettings, *, round: int, seed: int
+        self, weights: Weights, settings: TrainingSettings, *, round: int, seed: int, proximal_mu: float = 0
     ) -> tuple[Weights, int]:
         """The model to send back, and the size to report with it."""
-        turn = Turn(self.task, self.model, self.examples, weights, settings, round, seed, self.identity)
+        turn = Turn(
+            self.task, self.model, self.examples, weights, settings, round, seed, self.identity, proximal_mu
+        )
         return self._behave(turn), self._reported_size
 
 

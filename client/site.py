@@ -1,21 +1,24 @@
 """One hospital behind the ClientApp: it checks each message, then trains or evaluates."""
 
 import logging
+import math
+from typing import Any
 
 from flwr.app import ArrayRecord, Context, MetricRecord, RecordDict
 
 from fedwarden.client.hospital import Hospital
 from fedwarden.errors import FedwardenError
-from fedwarden.instruction import ARRAYS, CONFIG, CONFUSION, METRICS, SIZE, Instruction, accept
-from fedwarden.metrics import error_rate
+from fedwarden.instruction import ARRAYS, CONFIG, METRICS, PROXIMAL_MU, SIZE, Instruction, accept
 from fedwarden.settings import SIMULATION, Cast, RunSettings, SiteSettings
 from fedwarden.settings_sources import read_settings
 from fedwarden.strategies.admission import Refused, admit
 from fedwarden.strategies.flower.replies import to_record, views
 from fedwarden.tasks.base import Split, Task
 from fedwarden.tasks.catalogue import load_task
-from fedwarden.tasks.models import Weights, confusion, get_weights, set_weights
+from fedwarden.tasks.models import Weights, get_weights, set_weights
+from fedwarden.tasks.scoring import as_evaluation, score
 from fedwarden.tasks.shares import load_data, partition_for
+from fedwarden.tasks.tally import Tally, size_of, take_tally
 
 log = logging.getLogger("fedwarden.client")
 
@@ -31,22 +34,32 @@ class Site:
 
     def train(self, content: RecordDict) -> RecordDict:
         asked, weights = self._accept(content)
-        weights, size = self._hospital.update(weights, asked.training, round=asked.round, seed=asked.seed)
+        mu = content.config_records[CONFIG].get(PROXIMAL_MU, 0)
+        if not isinstance(mu, int | float) or not 0 <= mu < math.inf:
+            raise FedwardenError(f"the server's {PROXIMAL_MU} is not a number of 0 or more")
+        weights, size = self._hospital.update(
+            weights, asked.training, round=asked.round, seed=asked.seed, proximal_mu=mu
+        )
         log.info("Round %d of %d: trained on %d examples.", asked.round, asked.rounds, len(self.data.train))
         return RecordDict({ARRAYS: to_record(weights), METRICS: MetricRecord({SIZE: size})})
 
     def evaluate(self, content: RecordDict) -> RecordDict:
         asked, weights = self._accept(content)
+        tally = self._tally(weights)
+        if size_of(tally):
+            log.info("Round %d of %d: %s.", asked.round, asked.rounds, score(self.task, tally).headline)
+        counts = {key: value.ravel().tolist() for key, value in tally.items()}
+        return RecordDict({METRICS: MetricRecord({SIZE: size_of(tally), **counts})})
+
+    def figures(self, weights: Weights) -> dict[str, Any]:
+        """A model's result on this hospital's held-out data, as fields of a run's summary."""
+        tally = self._tally(weights)
+        own = as_evaluation(score(self.task, tally), tally).model_dump() if size_of(tally) else {}
+        return own | {"task_edition": self.task.edition}
+
+    def _tally(self, weights: Weights) -> Tally:
         set_weights(self._hospital.model, weights)
-        counts = confusion(self.task, self._hospital.model, self.data.test)
-        if counts.any():
-            accuracy = 100 * (1 - error_rate(counts))
-            log.info(
-                "Round %d of %d: %.1f%% right on the held-out data.", asked.round, asked.rounds, accuracy
-            )
-        return RecordDict(
-            {METRICS: MetricRecord({SIZE: int(counts.sum()), CONFUSION: counts.ravel().tolist()})}
-        )
+        return take_tally(self.task, self._hospital.model, self.data.test)
 
     def _accept(self, content: RecordDict) -> tuple[Instruction, Weights]:
         instruction = accept(content.config_records.get(CONFIG), self.settings)

@@ -16,6 +16,7 @@ from fedwarden.training_settings import TrainingSettings
 # Flower's own defaults turn FedAvgM's momentum off, and make the adaptive steps too long for a CNN.
 _STRATEGIES: dict[StrategyName, tuple[type[flower.FedAvg], dict[str, float]]] = {
     "fedavg": (flower.FedAvg, {}),
+    "fedprox": (flower.FedProx, {"proximal_mu": 0.01}),
     "fedavgm": (flower.FedAvgM, {"server_momentum": 0.5}),
     "fedadam": (flower.FedAdam, {"eta": 0.01}),
     "fedyogi": (flower.FedYogi, {}),
@@ -34,6 +35,8 @@ def build_strategy(settings: RunSettings) -> flower.FedAvg:
             f"strategy_options: unknown key {min(unknown)!r}; {settings.strategy} takes {takes}"
         )
     options: dict[str, Any] = defaults | settings.strategy_options
+    if options.get("proximal_mu", 0) < 0:
+        raise FedwardenError("strategy_options: proximal_mu must not be negative")
     try:
         return kind(min_train_nodes=1, min_available_nodes=1, **options)
     except ValueError as error:
@@ -51,5 +54,7 @@ def build_defence(
     if settings.defence == "none":
         return Undefended(inner)
     needed = "quality-inference" in settings.warden.baselines
-    options = settings.warden.model_copy(update={"fixed_steps": True}) if training.steps else settings.warden
-    return Warden(inner, options, seed=secret, accuracy=accuracy if needed else None)
+    known = {"same_training": True} | ({"fixed_steps": True} if training.steps else {})
+    return Warden(
+        inner, settings.warden.model_copy(update=known), seed=secret, accuracy=accuracy if needed else None
+    )

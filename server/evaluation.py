@@ -1,30 +1,27 @@
 """How good the model is: on the server's own data, or by the hospitals' word."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from math import prod
 from pathlib import Path
 
 import numpy as np
 from flwr.app import ArrayRecord, Message
-from pydantic import BaseModel
 
 from fedwarden.errors import FedwardenError
-from fedwarden.instruction import CONFUSION, METRICS
-from fedwarden.metrics import error_rate, macro_f1
+from fedwarden.figures import Evaluation, Figures
+from fedwarden.instruction import METRICS
+from fedwarden.metrics import macro_f1
 from fedwarden.strategies.flower.replies import views
 from fedwarden.strategies.updates import Arrays
 from fedwarden.tasks.base import Task
-from fedwarden.tasks.models import build_model, confusion, set_weights
-from fedwarden.tasks.shares import load_data
+from fedwarden.tasks.models import build_model, set_weights
+from fedwarden.tasks.scoring import as_evaluation, pool, score
+from fedwarden.tasks.shares import load_tests
+from fedwarden.tasks.tally import CONFUSION, PATIENTS, SCORES, Tally, size_of, take_tally, tally_shapes
 
-_LARGEST_COUNT = 10**12
+_LARGEST_COUNT = 10**15
 _MOST_OVER_MEDIAN = 3
-
-
-class Evaluation(BaseModel):
-    test_error: float
-    macro_f1: float
-    confusion: list[list[int]]
 
 
 class OwnData:
@@ -32,60 +29,99 @@ class OwnData:
 
     def __init__(self, task: Task, data: Path) -> None:
         self._task, self._model = task, build_model(task)
-        self._examples = load_data(task, data).test
-        if not len(self._examples):
+        self._tests = {name: test for name, test in load_tests(task, data).items() if len(test)}
+        if not self._tests:
             raise FedwardenError(f"eval_data: {data} holds no held-out examples")
         self._latest: tuple[Arrays, Evaluation] | None = None
 
     def digest(self) -> str:
-        digest = hashlib.sha256(self._examples.y.tobytes())
-        digest.update(self._examples.x.tobytes())
-        return f"{len(self._examples)} examples ({digest.hexdigest()[:12]})"
+        digest = hashlib.sha256()
+        for test in self._tests.values():
+            digest.update(test.y.tobytes())
+            digest.update(test.x.tobytes())
+        return f"{sum(map(len, self._tests.values()))} examples ({digest.hexdigest()[:12]})"
 
     def evaluate(self, model: Arrays) -> Evaluation:
         # Quality Inference asks again about the model that the previous round ended with.
         if not (self._latest and all(np.array_equal(model[key], self._latest[0][key]) for key in model)):
             set_weights(self._model, dict(model))
-            counts = confusion(self._task, self._model, self._examples)
-            figures = Evaluation(
-                test_error=error_rate(counts), macro_f1=macro_f1(counts), confusion=counts.tolist()
-            )
-            self._latest = model, figures
+            tallies = {name: take_tally(self._task, self._model, test) for name, test in self._tests.items()}
+            pooled = pool(list(tallies.values()))
+            self._latest = model, as_evaluation(_with_hospitals(self._task, pooled, tallies), pooled)
         return self._latest[1]
 
     def accuracy(self, arrays: ArrayRecord) -> float:
-        return 1 - self.evaluate(views(arrays)).test_error
+        return self.evaluate(views(arrays)).figures.value or 0.0
 
 
-def from_hospitals(replies: Mapping[str, Message], classes: int) -> tuple[Evaluation | None, list[str]]:
-    """The median of the hospitals' figures, and notes for the record.
+def by_hospitals(replies: Mapping[str, Message], task: Task) -> tuple[Evaluation | None, list[str]]:
+    """The hospitals' tallies pooled, and notes for the record.
 
-    With three or more, one false report cannot move a median out of the honest hospitals' range.
-    In the pooled matrix none counts for more than three times the median hospital.
+    None counts for more than three times the median hospital. With three or more, the headline is held
+    between the second-worst and the second-best hospital's, so one false report cannot take it out of
+    the honest ones' range.
     """
-    read = {name: _counts(reply, classes) for name, reply in replies.items()}
-    notes = [f"The evaluation from {name} is unusable." for name, counts in read.items() if counts is None]
-    matrices = [counts for counts in read.values() if counts is not None and counts.any()]
-    if not matrices:
+    by_patient = {name: _tally(reply, task, by_patient=True) for name, reply in replies.items()}
+    plain = {name: _tally(reply, task, by_patient=False) for name, reply in replies.items()}
+    read = by_patient if 2 * sum(map(bool, by_patient.values())) >= sum(map(bool, plain.values())) else plain
+    notes = [f"The evaluation from {name} is unusable." for name, tally in read.items() if tally is None]
+    tallies = {name: tally for name, tally in sorted(read.items()) if tally and size_of(tally)}
+    if not tallies:
         return None, [*notes, "No hospital evaluated the model."]
-    if len(matrices) < 3:
+    sizes = [size_of(tally) for tally in tallies.values()]
+    most = _MOST_OVER_MEDIAN * sorted(sizes)[(len(sizes) - 1) // 2]
+    pooled = pool(list(tallies.values()), [min(1, most / size) for size in sizes])
+    figures = _with_hospitals(task, pooled, tallies)
+    own = list(figures.hospitals.values())
+    if sum(one.value is not None for one in own) < 3:
         notes.append("With under three hospitals evaluating, a false report would go unnoticed.")
-    totals = sorted(counts.sum() for counts in matrices)
-    most = _MOST_OVER_MEDIAN * totals[(len(totals) - 1) // 2]
-    pooled = np.sum([counts * min(1, most / counts.sum()) for counts in matrices], axis=0)
-    evaluation = Evaluation(
-        test_error=float(np.median([error_rate(counts) for counts in matrices])),
-        macro_f1=float(np.median([macro_f1(counts) for counts in matrices])),
-        confusion=np.rint(pooled).astype(int).tolist(),
-    )
+    _hold_in_range(figures, own)
+    if figures.grouped:
+        _hold_in_range(figures.grouped, [one.grouped for one in own if one.grouped])
+    evaluation = as_evaluation(figures, pooled)
+    if CONFUSION in pooled:
+        evaluation.macro_f1 = float(np.median([macro_f1(tally[CONFUSION]) for tally in tallies.values()]))
     return evaluation, notes
 
 
-def _counts(reply: Message, classes: int) -> np.ndarray | None:
+def _with_hospitals(task: Task, pooled: Tally, tallies: Mapping[str, Tally]) -> Figures:
+    figures = score(task, pooled)
+    figures.hospitals = {name: score(task, tally) for name, tally in tallies.items() if name}
+    return figures
+
+
+def _hold_in_range(figures: Figures, own: Sequence[Figures]) -> None:
+    """The interval keeps the pooled figure inside, since the hospital that stands apart may be honest."""
+    values = sorted(one.value for one in own if one.value is not None)
+    if len(values) >= 3 and figures.value is not None:
+        figures.value = min(max(figures.value, values[1]), values[-2])
+        if figures.interval:
+            low, high = figures.interval
+            figures.interval = min(low, figures.value), max(high, figures.value)
+
+
+def _tally(reply: Message, task: Task, *, by_patient: bool) -> Tally | None:
     metrics = None if reply.has_error() else reply.content.metric_records.get(METRICS)
-    cells = metrics.get(CONFUSION) if metrics else None
-    if not isinstance(cells, list) or len(cells) != classes**2:
-        return None
-    if not all(isinstance(cell, int) and 0 <= cell <= _LARGEST_COUNT for cell in cells):
-        return None
-    return np.array(cells, np.float64).reshape(classes, classes)
+    tally = {}
+    for key, shape in tally_shapes(task, by_patient=by_patient).items():
+        cells = metrics.get(key) if metrics else None
+        if not isinstance(cells, list) or len(cells) != prod(shape):
+            return None
+        if not all(isinstance(cell, int) and 0 <= cell <= _LARGEST_COUNT for cell in cells):
+            return None
+        tally[key] = np.array(cells, np.float64).reshape(shape)
+    return tally if _adds_up(tally) else None
+
+
+def _adds_up(tally: Tally) -> bool:
+    """No count may exceed the size, which is all that the cap on a hospital's weight looks at."""
+    size = size_of(tally)
+    if SCORES in tally and tally[SCORES].sum((1, 2)).max() > size:
+        return False
+    return all(tally[key].max() <= size for key in tally if key.endswith(PATIENTS))
+
+
+def from_hospitals(replies: Mapping[str, Message], classes: int) -> tuple[Evaluation | None, list[str]]:
+    """Until the coordinator calls `by_hospitals`."""
+    plain = {"classes": list(map(str, range(classes))), "model": None, "load": None}
+    return by_hospitals(replies, type("Plain", (Task,), plain)())

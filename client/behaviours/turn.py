@@ -22,6 +22,7 @@ class Turn:
     round: int
     seed: int
     identity: int
+    proximal_mu: float = 0
 
     def rng(self) -> np.random.Generator:
         """The same stream at every call, so that batches depend on the run, round and client alone."""
@@ -33,7 +34,7 @@ class Turn:
 
     def train(self, examples: Examples | None = None) -> Weights:
         chosen = self.examples if examples is None else examples
-        return train(self.task, self.model, self.weights, chosen, self.settings, self.rng())
+        return train(self.task, self.model, self.weights, chosen, self.settings, self.rng(), self.proximal_mu)
 
     def stretched(self, reply: Weights, factor: float) -> Weights:
         """`reply` with its distance from the global model multiplied by `factor`."""

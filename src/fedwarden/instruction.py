@@ -10,7 +10,9 @@ from fedwarden.training_settings import TrainingSettings
 
 INSTRUCTION_FORMAT = 1
 ARRAYS, CONFIG, METRICS = "arrays", "config", "metrics"
-SIZE, CONFUSION = "num-examples", "confusion"
+SIZE = "num-examples"
+PROXIMAL_MU = "proximal-mu"
+"""Flower's FedProx adds it to the config."""
 _KEY = "instruction"
 _LONGEST = 4096
 
@@ -19,13 +21,15 @@ class Instruction(StrictModel):
     format: int = Field(default=INSTRUCTION_FORMAT, ge=INSTRUCTION_FORMAT, le=INSTRUCTION_FORMAT)
     task: str
     """Only compared with the hospital's own choice, never imported."""
+    edition: int = Field(default=1, ge=1, lt=2**31)
     round: int = Field(ge=1, lt=2**31)
     rounds: int = Field(ge=1, lt=2**31)
     seed: int = Field(ge=0, lt=2**63)
     training: TrainingSettings
 
     def as_config(self) -> ConfigRecord:
-        return ConfigRecord({_KEY: self.model_dump_json()})
+        # Release 0.3 refuses the key, and should do so only where it cannot follow.
+        return ConfigRecord({_KEY: self.model_dump_json(exclude={"edition"} if self.edition == 1 else None)})
 
 
 def accept(config: ConfigRecord | None, site: SiteSettings) -> Instruction:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.errors import FedwardenError
+from fedwarden.record_settings import RecordSettings
 from fedwarden.strict import StrictModel
 from fedwarden.training_settings import TrainingSettings
 from fedwarden.warden_settings import WardenSettings
@@ -22,14 +23,19 @@ def _lowered(given: Any) -> Any:
 
 
 def _whole_path(path: Path) -> Path:
-    return path.expanduser().absolute()
+    try:
+        return path.expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("there is no such user's home folder") from None
 
 
 Place = Annotated[Path, AfterValidator(_whole_path)]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Count = Annotated[int, Field(ge=0, le=MAX_SIMULATED_CLIENTS)]
-StrategyName = Literal["fedavg", "fedavgm", "fedadam", "fedyogi", "fedadagrad", "fedmedian", "fedtrimmedavg"]
+StrategyName = Literal[
+    "fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "fedadagrad", "fedmedian", "fedtrimmedavg"
+]
 
 
 class RunSettings(StrictModel):
@@ -46,6 +52,7 @@ class RunSettings(StrictModel):
     deadline: Seconds = 600
     wait: Seconds = 86400
     out: Place | None = None
+    start_from: Place | None = None
     training: TrainingSettings = TrainingSettings()
     """Only the keys that were given count: the others are the task's."""
     warden: WardenSettings = WardenSettings()
@@ -69,7 +76,7 @@ class ServerSettings(CoordinatorSettings):
     report_port: Port = 0
 
 
-class Cast(StrictModel):
+class Cast(RecordSettings):
     """Who the simulated clients are, and the data that is dealt out to them."""
 
     data: Place | None = None
@@ -107,7 +114,7 @@ class DemoSettings(Cast, RunSettings):
     report_port: Port = 0
 
 
-class SiteSettings(StrictModel):
+class SiteSettings(RecordSettings):
     """The ClientApp's node config: what a hospital decides for itself."""
 
     data: Place

@@ -16,6 +16,7 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(help="The run's folder.", show_default="runs/demo-DATE-TIME")
     ] = None,
+    start_from: shared.StartFrom = None,
     seed: shared.Seed = None,
     defence: shared.Defence = None,
     task: shared.TaskName = None,

@@ -48,7 +48,7 @@ def prepare() -> None:
         os.chown(RUNS, owner.st_uid, owner.st_gid)
     out = new_run_folder(RUNS, "compose")
     os.chown(out, owner.st_uid, _IMAGE_USER)
-    out.chmod(0o775)
+    out.chmod(0o770)
 
     federation = COORDINATOR / "federation"
     credentials.create_federation(federation, ["server"])

@@ -22,11 +22,14 @@ Defence = Annotated[str | None, typer.Option(help="warden, or none.", show_defau
 Strategy = Annotated[
     str | None,
     typer.Option(
-        help="The Flower strategy inside: fedavg, fedavgm, fedadam and more.", show_default="fedavg"
+        help="The Flower strategy inside: fedavg, fedprox, fedadam and more.", show_default="fedavg"
     ),
 ]
 Participation = Annotated[
     float | None, typer.Option(help="The share of the clients that trains in each round.", show_default="1")
+]
+StartFrom = Annotated[
+    Path | None, typer.Option("--from", help="An earlier run, or a model file, to start from.")
 ]
 ReportPort = Annotated[
     int | None, typer.Option(help="The live report's port on 127.0.0.1.", show_default="any free one")

@@ -1,7 +1,7 @@
 """What a task is: a model, and the way to its data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +9,14 @@ import numpy as np
 import torch
 
 from fedwarden.errors import FedwardenError
+from fedwarden.figures import TestedOn
 from fedwarden.tasks.dealing import deal_rows
 from fedwarden.training_settings import TrainingSettings
+
+UNKNOWN = -1
+"""In a multi-label task, the label of a class that nobody looked for."""
+
+Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -19,16 +25,20 @@ class Examples:
 
     x: np.ndarray
     y: np.ndarray
+    patient: np.ndarray | None = None
+    """A number for each example, equal for one patient's. Give it only if no patient is on both sides."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: np.ndarray | slice) -> "Examples":
-        return Examples(self.x[rows], self.y[rows])
+        return Examples(self.x[rows], self.y[rows], None if self.patient is None else self.patient[rows])
 
     @staticmethod
     def join(parts: Sequence["Examples"]) -> "Examples":
-        return Examples(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]))
+        patients = [p.patient for p in parts if p.patient is not None]
+        patient = np.concatenate(patients) if len(patients) == len(parts) else None
+        return Examples(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]), patient)
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,14 @@ class Task(ABC):
     training = TrainingSettings()
     target_class = 0
     """The class that a simulated poisoner aims at."""
+    multi_label = False
+    """Whether an example's label is a row of 1, 0 or UNKNOWN, one for each class."""
+    groups: Mapping[str, Sequence[str]] = {}
+    """Classes that are also scored together. Each class must then be in one group."""
+    tested_on: TestedOn = "held-out examples"
+    """What to call test examples that name no patients."""
+    edition = 1
+    """Rises when a built-in task's model or split changes, so that stored runs can keep the old ones."""
 
     @abstractmethod
     def model(self) -> torch.nn.Module:
@@ -98,6 +116,14 @@ class Task(ABC):
         """A batch as the model takes it. `rng` is given in training, for random variation."""
         return torch.as_tensor(x)
 
+    def loss(self, train: Examples) -> Loss:
+        """The loss of a batch's logits and labels, for a hospital that trains on `train`."""
+        return _known_labels_loss if self.multi_label else torch.nn.functional.cross_entropy
+
+    def members(self) -> np.ndarray:
+        """Whether each class, in rows, is in each group."""
+        return np.array([[name in group for group in self.groups.values()] for name in self.classes])
+
     def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Altered copies, with which a simulated overstater pads its data."""
         raise FedwardenError(f"{type(self).__name__} defines no augmentation")
@@ -105,3 +131,8 @@ class Task(ABC):
     def trigger(self, x: np.ndarray) -> np.ndarray:
         """Copies that carry a simulated backdoor's mark."""
         raise FedwardenError(f"{type(self).__name__} defines no backdoor trigger")
+
+
+def _known_labels_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    known = (labels != UNKNOWN).float()
+    return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), known)

@@ -8,6 +8,8 @@ from fedwarden.tasks.base import Task
 _PATHS = {
     "ecg": "fedwarden.tasks.ecg.task:Ecg",
     "ecg-small": "fedwarden.tasks.ecg.task:SmallEcg",
+    "ecg-0.3": "fedwarden.tasks.ecg.first_edition:FirstEcg",
+    "ecg-small-0.3": "fedwarden.tasks.ecg.first_edition:FirstSmallEcg",
     "cifar10": "fedwarden.tasks.cifar10.task:Cifar10",
     "cifar10-small": "fedwarden.tasks.cifar10.task:SmallCifar10",
     "shakespeare": "fedwarden.tasks.shakespeare.task:Shakespeare",
@@ -16,7 +18,7 @@ _PATHS = {
 BUILT_IN = tuple(_PATHS)
 
 
-def load_task(spec: str) -> Task:
+def load_task(spec: str, edition: int | None = None) -> Task:
     """A built-in task, or `package.module:Class`. This imports code: never pass it a peer's text."""
     if spec not in _PATHS and ":" not in spec:
         raise FedwardenError(f"unknown task {spec!r}: use {', '.join(BUILT_IN)} or package.module:Class")
