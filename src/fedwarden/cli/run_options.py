@@ -31,6 +31,16 @@ Participation = Annotated[
 StartFrom = Annotated[
     Path | None, typer.Option("--from", help="An earlier run, or a model file, to start from.")
 ]
+Channel = Annotated[
+    str | None, typer.Option(help="The ECG channel's name, or its number from 0.", show_default="by name")
+]
+Annotator = Annotated[str | None, typer.Option(help="The suffix of the label files.", show_default="atr")]
+Labels = Annotated[
+    str | None, typer.Option(help="A table of diagnoses and patients.", show_default="those in the folder")
+]
+Patient = Annotated[
+    str | None, typer.Option(help="A regular expression that finds the patient in a record's path.")
+]
 ReportPort = Annotated[
     int | None, typer.Option(help="The live report's port on 127.0.0.1.", show_default="any free one")
 ]
