@@ -16,6 +16,7 @@ from fedwarden.server.evaluation import Evaluation, OwnData, from_hospitals
 from fedwarden.server.orders import read_orders
 from fedwarden.server.screen import Screen
 from fedwarden.server.store import Checkpoint, RunStore
+from fedwarden.server.terms import as_stored, changes, terms_of
 from fedwarden.settings import CoordinatorSettings
 from fedwarden.strategies.flower.replies import to_record, views
 from fedwarden.strategies.warden import Warden
@@ -23,7 +24,6 @@ from fedwarden.tasks.catalogue import load_task
 from fedwarden.tasks.models import build_model, get_weights
 
 _ATTEMPTS = 3
-_SHAPE_THE_RESULT = ("task", "rounds", "seed", "defence", "strategy", "strategy_options", "participation")
 
 
 class Coordinator:
@@ -54,7 +54,13 @@ class Coordinator:
         self._store = RunStore(out)
         model = get_weights(build_model(self._task, settings.seed))
         secret = secrets.randbits(63) if secret is None else secret
-        self._state = self._store.open(Checkpoint(self._terms(model, scene), secret, model))
+        facts, usual = self._facts(model, scene), self._task.training
+        self._state = self._store.open(
+            Checkpoint(terms_of(settings, self._training) | facts, secret, model),
+            lambda stored: changes(stored, settings, as_stored(stored, settings, usual), facts),
+        )
+        self._settings = settings = as_stored(self._state.terms, settings, usual)
+        self._training = settings.training
         self._defence = build_defence(settings, self._training, self._state.secret, accuracy)
         if self._state.defence is not None:
             self._defence.load_state_dict(self._state.defence)
@@ -164,12 +170,8 @@ class Coordinator:
         self._store.publish(state.model, summary)
         return summary
 
-    def _terms(self, model: dict[str, Any], scene: str) -> dict[str, Any]:
-        sections = {"training": self._training, "warden": self._settings.warden}
-        terms = self._settings.model_dump(mode="json", include=set(_SHAPE_THE_RESULT))
-        for name, section in sections.items():
-            terms |= {f"{name}.{key}": value for key, value in section.model_dump(mode="json").items()}
-        return terms | {
+    def _facts(self, model: dict[str, Any], scene: str) -> dict[str, Any]:
+        return {
             "the model": f"{len(model)} arrays of {sum(array.size for array in model.values())} values",
             "eval_data": self._own_data.digest() if self._own_data else None,
             "the demo's clients and data": scene,

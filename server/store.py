@@ -1,7 +1,7 @@
 """A run's folder as its one server holds it: the lock, the checkpoint and the model."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +60,7 @@ class RunStore:
         self.folder = RunFolder(run)
         self._checkpoint = run / CHECKPOINT
 
-    def open(self, first: Checkpoint) -> Checkpoint:
+    def open(self, first: Checkpoint, differences: Callable[[dict[str, Any]], str]) -> Checkpoint:
         """The checkpoint to go on from: `first` in a new folder. A refused folder is left as it was."""
         if not self._checkpoint.exists():
             if self.folder.holds_run() or (self.folder.path / MODEL).exists():
@@ -71,7 +71,7 @@ class RunStore:
             save_state(self._checkpoint, vars(first))
             return first
         stored = self._load()
-        if changes := _changes(stored.terms, first.terms):
+        if changes := differences(stored.terms):
             raise FedwardenError(
                 f"{self.folder.path} holds a run with other settings ({changes}): "
                 "restore them to resume it, or choose another folder"
@@ -103,8 +103,3 @@ class RunStore:
             raise FedwardenError(f"{error}. {advice}") from None
         except TypeError:
             raise FedwardenError(f"{self._checkpoint} is not a server's checkpoint. {advice}") from None
-
-
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    changed = [key for key in sorted(old.keys() | new.keys()) if old.get(key) != new.get(key)]
-    return "; ".join(f"{key} was {old.get(key)!r}, now {new.get(key)!r}" for key in changed)

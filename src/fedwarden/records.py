@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from fedwarden.figures import Figures
+
 RECORD_FORMAT = 1
 
 
@@ -33,7 +35,18 @@ class Verdict(_Record):
     reported_share: float = 0.0
     """The client's part of a reward paid by reported size, over all rounds."""
     audited_share: float = 0.0
-    """The same by audited size, without the rounds in which it was excluded."""
+    """Its part of the reward by the ledger: accepted updates only, at audited sizes."""
+    forfeited_share: float = 0.0
+    """What it would have had, where it gets nothing for poisoning, fraud or a revocation."""
+    paid_size: float | None = None
+    """The most that one of its rounds is paid for, where that is less than it reported."""
+    by_hand: bool = False
+    """It is excluded by the coordinator's order alone, and so keeps what it had earned."""
+    revoked: bool = False
+    decision: Literal["appeal", "fraud"] | None = None
+    """The coordinator's word after the run: an appeal upheld, or a fraud recorded."""
+    confirmed_size: int | None = None
+    """The true size, as the coordinator established it."""
 
 
 class Score(_Record):
@@ -90,6 +103,7 @@ class RunSummary(_Record):
     finished: bool = False
     rounds: int = 0
     task: str | None = None
+    task_edition: int = 1
     defence: str = "warden"
     seed: int | None = None
     synthetic: bool = False
@@ -98,4 +112,5 @@ class RunSummary(_Record):
     classes: list[str] = []
     confusion: list[list[int]] = []
     """Rows are true classes, columns predicted ones."""
+    figures: Figures | None = None
     clients: list[ClientSummary] = []
