@@ -11,7 +11,8 @@ from fedwarden.client.app import app
 from fedwarden.client.node import run_node
 from fedwarden.client.site import log, open_site
 from fedwarden.credentials import load_credentials
-from fedwarden.settings import ClientSettings, SiteSettings
+from fedwarden.deployment_settings import ClientSettings
+from fedwarden.settings import SiteSettings
 from fedwarden.settings_sources import as_config
 from fedwarden.wire import split_address
 

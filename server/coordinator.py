@@ -8,14 +8,15 @@ from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from fedwarden.errors import FedwardenError
+from fedwarden.figures import Evaluation
 from fedwarden.instruction import ARRAYS, CONFIG, Instruction
 from fedwarden.records import ClientSummary, Event, RoundRecord, RunSummary
 from fedwarden.server.attendance import Attendance, Names, Sample
 from fedwarden.server.defence import build_defence, build_strategy
-from fedwarden.server.evaluation import Evaluation, OwnData, from_hospitals
+from fedwarden.server.evaluation import OwnData, by_hospitals
 from fedwarden.server.orders import read_orders
 from fedwarden.server.screen import Screen
-from fedwarden.server.store import Checkpoint, RunStore
+from fedwarden.server.store import Checkpoint, RunStore, stored_edition
 from fedwarden.server.terms import as_stored, changes, terms_of
 from fedwarden.settings import CoordinatorSettings
 from fedwarden.strategies.flower.replies import to_record, views
@@ -45,7 +46,7 @@ class Coordinator:
     ) -> None:
         self._settings, self._screen, self._out = settings, screen, out
         self._attendance = Attendance(grid, settings, screen)
-        self._task = load_task(settings.task)
+        self._task = load_task(settings.task, stored_edition(out))
         self._training = settings.training_from(self._task.training)
         self._own_data = OwnData(self._task, settings.eval_data) if settings.eval_data else None
         accuracy = self._own_data.accuracy if self._own_data else None
@@ -92,6 +93,7 @@ class Coordinator:
         state = self._state
         instruction = Instruction(
             task=self._settings.task,
+            edition=self._task.edition,
             round=number,
             rounds=self._settings.rounds,
             seed=self._settings.seed,
@@ -106,7 +108,7 @@ class Coordinator:
         evaluation, notes = self._evaluate(instruction, present)
         record.notes += notes
         if evaluation:
-            record.metrics |= {"test_error": evaluation.test_error, "macro_f1": evaluation.macro_f1}
+            record.metrics |= evaluation.metrics()
         state.evaluation = evaluation.model_dump() if evaluation else None
         state.round, state.defence, state.attended = number, self._defence.state_dict(), len(present)
         return record
@@ -147,7 +149,7 @@ class Coordinator:
         asked = [Message(content, node, MessageType.EVALUATE) for node in present if node not in excluded]
         replies = self._attendance.exchange(asked)
         named = {present[node] or str(node): reply for node, reply in replies.items()}
-        return from_hospitals(named, len(self._task.classes))
+        return by_hospitals(named, self._task)
 
     def _publish(self) -> RunSummary:
         state, settings = self._state, self._settings
@@ -160,6 +162,7 @@ class Coordinator:
             finished=state.round == settings.rounds,
             rounds=state.round,
             task=settings.task,
+            task_edition=self._task.edition,
             defence=settings.defence,
             seed=settings.seed,
             synthetic=settings.synthetic,
@@ -172,6 +175,7 @@ class Coordinator:
 
     def _facts(self, model: dict[str, Any], scene: str) -> dict[str, Any]:
         return {
+            "task_edition": self._task.edition,
             "the model": f"{len(model)} arrays of {sum(array.size for array in model.values())} values",
             "eval_data": self._own_data.digest() if self._own_data else None,
             "the demo's clients and data": scene,

@@ -11,6 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from fedwarden.figures_view import closing, in_brief
 from fedwarden.records import ClientRound, ClientSummary, Event, RoundRecord, RunSummary, Score
 from fedwarden.warden_settings import Baseline
 from fedwarden.wire import printable
@@ -64,7 +65,7 @@ class Screen:
     def round(self, record: RoundRecord) -> None:
         self._names |= {client.node_id: _name(client) for client in record.clients}
         self._progress.update(self._bar, completed=record.round)
-        quality = _quality(record.metrics.get("test_error"), record.metrics.get("macro_f1"))
+        quality = in_brief(record.metrics)
         shown = _most_suspect(record.clients)
         if not self._console.is_terminal:
             scores = ", ".join(map(_in_brief, shown))
@@ -90,17 +91,11 @@ class Screen:
             verdict = _verdict(client) if summary.defence != "none" else plain("not judged")
             table.add_row(plain(_name(client)), verdict, size, *shares, plain(" ".join(client.reasons)))
         self._console.print("", table, "")
-        data = " (synthetic data: these figures say nothing of real patients)" if summary.synthetic else ""
-        quality = _quality(summary.test_error, summary.macro_f1)
-        self.say(f"After {summary.rounds} rounds: {quality}{data}", "bold")
+        self._console.print(closing(summary), soft_wrap=True)
 
 
 def _name(client: ClientRound | ClientSummary) -> str:
     return client.name or str(client.node_id)
-
-
-def _quality(error: float | None, f1: float | None) -> str:
-    return "not evaluated" if error is None else f"test accuracy {1 - error:.1%}, macro-F1 {f1:.3f}"
 
 
 def _most_suspect(clients: list[ClientRound]) -> list[ClientRound]:

@@ -10,6 +10,7 @@ from flwr.app import Context, RecordDict
 
 from fedwarden.credentials.certificates import key_pem
 from fedwarden.credentials.coordinator import load_server_credentials
+from fedwarden.deployment_settings import ServerSettings
 from fedwarden.flower_internals import SERVER_NODE_ID
 from fedwarden.report.live import serve_report
 from fedwarden.run_folder import RunFolder
@@ -17,7 +18,7 @@ from fedwarden.server.app import app
 from fedwarden.server.grpc_grid import GrpcGrid
 from fedwarden.server.screen import Screen
 from fedwarden.server.store import sole_server
-from fedwarden.settings import CoordinatorSettings, ServerSettings
+from fedwarden.settings import CoordinatorSettings
 from fedwarden.settings_sources import as_config
 
 _REDIAL_SECONDS = 20

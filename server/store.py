@@ -53,6 +53,14 @@ def sole_server(run: Path) -> Iterator[None]:
         lock.release()
 
 
+def stored_edition(run: Path) -> int | None:
+    """The edition of the task that the run in this folder began with, if there is one to resume."""
+    try:
+        return load_state(run / CHECKPOINT)["terms"].get("task_edition", 1)
+    except (FedwardenError, KeyError):
+        return None
+
+
 class RunStore:
     """Use it inside `sole_server`."""
 

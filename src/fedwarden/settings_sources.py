@@ -11,8 +11,9 @@ from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from fedwarden.deployment_settings import ClientSettings, ServerSettings
 from fedwarden.errors import FedwardenError
-from fedwarden.settings import ClientSettings, DemoSettings, ServerSettings
+from fedwarden.settings import DemoSettings
 from fedwarden.strict import StrictModel, explain
 
 SETTINGS_FORMAT = 1

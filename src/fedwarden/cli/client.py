@@ -13,6 +13,10 @@ def client(
     credentials: Annotated[Path | None, typer.Option(help="The folder from `fedwarden enrol`.")] = None,
     data: Annotated[Path | None, typer.Option(help="This hospital's records. They stay here.")] = None,
     task: shared.TaskName = None,
+    channel: shared.Channel = None,
+    annotator: shared.Annotator = None,
+    labels: shared.Labels = None,
+    patient: shared.Patient = None,
     behaviour: Annotated[
         str | None,
         typer.Option(help="For drills: an attack, such as sleeper:start=10.", show_default="honest"),
@@ -22,7 +26,7 @@ def client(
 ) -> None:
     """Train on this hospital's data for a coordinator, until the run is over."""
     options = shared.given(locals())
-    from fedwarden.settings import ClientSettings
+    from fedwarden.deployment_settings import ClientSettings
     from fedwarden.settings_sources import read_settings, user_sources
 
     chosen = read_settings(

@@ -45,7 +45,7 @@ def server(
 ) -> None:
     """Coordinate enrolled hospitals. The same command resumes a run that was stopped."""
     options = shared.given(locals())
-    from fedwarden.settings import ServerSettings
+    from fedwarden.deployment_settings import ServerSettings
     from fedwarden.settings_sources import read_settings, user_sources
 
     chosen = read_settings(
