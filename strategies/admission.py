@@ -1,8 +1,7 @@
-"""Stage 1: check a reply against the model that was sent."""
+"""Check a reply against the model that was sent."""
 
-import math
 from dataclasses import dataclass, field
-from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from fedwarden.strategies.updates import Arrays
 
 LARGEST_SIZE = 2**63 - 1
 REAL_KINDS = "fiub"
-_LARGEST_SQUARE = 1e36  # Still fits float32, in which distances are summed.
+LARGEST_VALUE = 1e18  # Its square still fits float32, in which distances are summed.
 
 
 class Refused(Exception):
@@ -21,7 +20,8 @@ class Refused(Exception):
 class Admitted:
     arrays: dict[str, np.ndarray]
     """In the keys, order and dtypes of the model that was sent."""
-    size: int
+    size: float
+    """An int where it is whole."""
     remarks: list[str] = field(default_factory=list)
     """What had to be mended."""
 
@@ -31,7 +31,7 @@ def admit(arrays: Arrays, size: object, sent: Arrays) -> Admitted:
         raise Refused(f"array {min(missing)!r:.60} is missing")
     if extra := arrays.keys() - sent.keys():
         raise Refused(f"array {min(extra)!r:.60} is not part of the model")
-    admitted, converted = Admitted({}, whole_size(size)), set()
+    admitted, converted = Admitted({}, real_size(size)), set()
     for key, original in sent.items():
         array = np.asarray(arrays[key])
         if array.shape != original.shape:
@@ -39,9 +39,7 @@ def admit(arrays: Arrays, size: object, sent: Arrays) -> Admitted:
         if array.dtype != original.dtype:
             converted.add(str(array.dtype))
             array = _convert(key, array, original.dtype)
-        # A model may hold a constant that is not finite, such as an attention mask.
-        if not is_moderate(array) and not np.array_equal(array, original, equal_nan=True):
-            check_finite(key, array)
+        check_finite(key, array, original)
         admitted.arrays[key] = array
     if converted:
         admitted.remarks.append(
@@ -50,14 +48,14 @@ def admit(arrays: Arrays, size: object, sent: Arrays) -> Admitted:
     return admitted
 
 
-def whole_size(size: object) -> int:
-    if isinstance(size, bool) or not isinstance(size, Real):
+def real_size(size: Any) -> float:
+    if isinstance(size, bool) or not isinstance(size, int | float | np.integer | np.floating):
         raise Refused("it reports no size" if size is None else "its size is not a single number")
-    if abs(size) > LARGEST_SIZE:  # type: ignore[operator]
+    if abs(size) > LARGEST_SIZE:
         raise Refused("its size is beyond 2^63 − 1")
-    if not (size > 0 and size == math.floor(size)):  # type: ignore[operator]
-        raise Refused(f"its size {size} is not a positive whole number")
-    return int(size)  # type: ignore[call-overload]
+    if not size > 0:
+        raise Refused(f"its size {size} is not a positive number")
+    return int(size) if size == int(size) else float(size)
 
 
 def is_moderate(array: np.ndarray) -> bool:
@@ -65,10 +63,15 @@ def is_moderate(array: np.ndarray) -> bool:
     if array.dtype.kind != "f":
         return True
     wide = array.astype(np.float32) if array.itemsize < 4 else array
-    return float(np.vdot(wide, wide)) < _LARGEST_SQUARE
+    return float(np.vdot(wide, wide)) < LARGEST_VALUE**2
 
 
-def check_finite(key: str, array: np.ndarray) -> None:
+def check_finite(key: str, array: np.ndarray, sent: np.ndarray | None = None) -> None:
+    """Values that were sent out so may come back: a mask's, or a range's that is not learned yet."""
+    if is_moderate(array):
+        return
+    if sent is not None and sent.shape == array.shape:
+        array = array[(array != sent) & ~(np.isnan(array) & np.isnan(sent))]
     if not is_moderate(array):
         problem = "absurdly large values" if np.isfinite(array).all() else "NaN or infinity"
         raise Refused(f"array {key!r:.60} holds {problem}")

@@ -1,4 +1,4 @@
-"""Arrays that are statistics, not weights. They cast no vote, but are held to their peers' range."""
+"""Arrays that are statistics, not weights. They cast no vote, but are held near their peers'."""
 
 import re
 from collections.abc import Sequence
@@ -6,77 +6,129 @@ from fnmatch import translate
 
 import numpy as np
 
-from fedwarden.strategies.admission import Admitted, cast, is_moderate
+from fedwarden.strategies.admission import LARGEST_VALUE, Admitted, cast, is_moderate
 from fedwarden.strategies.updates import Arrays
 
-_KNOWN = (
-    "*running_mean*",
-    "*running_var*",
-    "*moving_mean*",
-    "*moving_var*",
-    "*num_batches_tracked",
-    "*batch_stats*",
-)
-_STATISTIC_REACH = 4
-_COUNTER_REACH = 100  # Counters follow the number of steps, and honest sizes differ widely.
+_NAMED = r".*((running|moving)_(mean|var)|num_batches_tracked|batch_stats|activation_post_process|fake_quant)"
+_VARIANCE = re.compile(r"(running|moving)_var|batch_stats.*var$")
+_WEIGHT = re.compile(r"(weight|bias|gamma|beta|scale)$")
+REACH = 4  # Times the peers' usual distance from their median, as in Tukey's fences for "far out".
+_COUNTER_REACH = 100  # Counters follow the number of steps, and honest sizes differ that widely.
+# How much stronger an honest site's signal may be: as it arrives, and once a BatchNorm has levelled it.
+GAIN, _LEVELLED_GAIN = 5, 2
+_AGREEMENT = 100  # Sampling alone makes two sites' statistics differ by one part in this many, or more.
 
 
 def find_buffers(model: Arrays, patterns: Sequence[str] = ()) -> list[str]:
-    keys = list(model)
-    named = re.compile("|".join(map(translate, (*_KNOWN, *patterns))))
-    found = {key for key in keys if named.match(key) or not is_moderate(model[key])}
+    named = re.compile("|".join([_NAMED, *map(translate, patterns)]))
+    found = {key for key, array in model.items() if named.match(key) or not is_moderate(array)}
     if any(array.dtype.kind == "f" for array in model.values()):
-        found.update(key for key in keys if model[key].dtype.kind != "f")
-    # An unnamed torch BatchNorm is five arrays: weight, bias, mean, variance and a scalar counter.
-    for place in range(4, len(keys)):
-        counter = model[keys[place]]
-        if keys[place].isdigit() and counter.size == 1 and counter.dtype.kind == "i":
-            shapes = {model[key].shape for key in keys[place - 4 : place]}
-            if len(shapes) == 1 and len(shapes.pop()) == 1:
-                found.update(keys[place - 2 : place])
-    return [key for key in keys if key in found]
+        found.update(key for key in model if model[key].dtype.kind != "f")
+    found.update(*find_statistics(model).items())
+    return [key for key in model if key in found]
 
 
-def hold_to_peers(replies: Sequence[Admitted], sent: Arrays, buffers: Sequence[str]) -> None:
-    """Clip each far-out or wrongly negative buffer to the range of the other replies'."""
-    clipped: dict[int, list[str]] = {}
-    for key in buffers:
-        if not replies or not sent[key].size:
-            continue
-        if not is_moderate(sent[key]):  # A constant such as a mask, with no range to speak of.
-            for reply in replies:
-                reply.arrays[key] = sent[key]
-            continue
-        values = np.array([reply.arrays[key] for reply in replies], np.float64).reshape(len(replies), -1)
-        odd = _odd_rows(values, sent[key].reshape(-1), signed="mean" in key)
-        if odd.any():
-            usual = values[~odd] if not odd.all() else sent[key].reshape(1, -1)
-            for row in np.flatnonzero(odd).tolist():
-                held = values[row].clip(usual.min(0), usual.max(0))
-                replies[row].arrays[key] = cast(held.reshape(sent[key].shape), sent[key].dtype)
-                clipped.setdefault(row, []).append(key)
-    for row, keys in clipped.items():
-        more = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
-        replies[row].remarks.append(f"buffer {keys[0]!r}{more} clipped to the peers' range")
+def find_statistics(model: Arrays) -> dict[str, str]:
+    """The key of each BatchNorm's variance, in order, with that of its mean. Known by name or by place."""
+    keys, arrays, found = list(model), list(model.values()), {}
+    place = len(keys) - 1
+    while place >= 0:  # From the end, since after a ReLU a mean looks like a variance.
+        key = keys[place]
+        if _VARIANCE.search(key):
+            mean = re.sub(r"var(iance)?(?!.*var)", "mean", key)
+            found[key] = mean if mean in model else key
+        elif not _WEIGHT.search(key) and (count := _batch_norm_ending_at(arrays, place)):
+            found[key] = keys[place - 1]
+            place -= count - 1
+        place -= 1
+    return dict(reversed(found.items()))
 
 
-def _odd_rows(values: np.ndarray, sent: np.ndarray, signed: bool) -> np.ndarray:
-    is_counter = sent.dtype.kind != "f"
-    negative = values.min(1) < 0
-    must_be_positive = (sent >= 0).all() if is_counter else not signed and (sent > 0).all()
-    odd = negative if must_be_positive and 2 * negative.sum() <= len(values) else np.zeros_like(negative)
+def _batch_norm_ending_at(arrays: list[np.ndarray], place: int) -> int:
+    """Its number of arrays, or 0. Torch and Keras list γ, β, mean, variance, and torch adds a counter."""
+    variance, run = arrays[place], 1
+    if variance.ndim != 1 or variance.dtype.kind != "f" or not variance.size:
+        return 0
+    while run < min(4, place + 1) and arrays[place - run].shape == variance.shape:
+        run += 1
+    if run > 1 and any(one.size == 1 and one.dtype.kind == "i" for one in arrays[place + 1 : place + 2]):
+        return run
+    if run < 3 or variance.min() < 0 or not variance.any():
+        return 0
+    # Where LayerNorms follow each other, a scale stands in β's place.
+    beta = arrays[place - 2]
+    return run if beta.min() <= 0 or (run == 4 and beta.sum() < arrays[place - 3].sum()) else 0
+
+
+def hold_to_peers(
+    replies: Sequence[Admitted], sent: Arrays, buffers: Sequence[str], origins: Sequence[Arrays] = ()
+) -> None:
+    """Where a buffer lies further out than another site's data can explain, put the peers' median.
+
+    `origins` gives what each reply's client was sent, where the clients were not all sent `sent`.
+    """
+    statistics = find_statistics(sent) if buffers else {}
+    variance_of = {mean: key for key, mean in statistics.items()} | {key: key for key in statistics}
+    held: dict[int, list[str]] = {}
+    for key in (key for key in buffers if replies and sent[key].size):
+        values, variance = rows([reply.arrays[key] for reply in replies]), variance_of.get(key)
+        centre = median(values)
+        gain = GAIN if variance in (None, next(iter(statistics), None)) else _LEVELLED_GAIN
+        signal, change = length(centre), gain**2 - 1 if variance == key else gain - 1
+        if variance and variance != key:
+            deviations = np.sqrt(np.abs(median(rows([reply.arrays[variance] for reply in replies]))))
+            signal = float(np.hypot(signal, length(deviations)))
+        odd = far_out(values, sent[key], signal, change)
+        if origins:
+            shifts = _tame(rows([origin[key] for origin in origins])) - _tame(sent[key].reshape(-1))
+            odd &= far_out(values - shifts, sent[key], signal, change)
+        is_counter = sent[key].dtype.kind == "i" and not sent[key].ndim
+        if (variance == key or is_counter) and centre.min() >= 0:
+            odd |= values.min(1) < 0
+        for row in np.flatnonzero(odd).tolist():
+            replies[row].arrays[key] = cast(centre.reshape(sent[key].shape), sent[key].dtype)
+            held.setdefault(row, []).append(key)
+    for row, keys in held.items():
+        replies[row].remarks.append(f"buffer {first_of(keys)} clipped to the peers' median")
+
+
+def far_out(values: np.ndarray, sent: np.ndarray, signal: float, change: float) -> np.ndarray:
+    """The rows that lie far from the median row, and further than `change` times the length `signal`."""
     if len(values) < 3:
-        return odd
-    centre = _median(values)
+        return np.zeros(len(values), bool)
+    wild = ~(np.abs(values) < LARGEST_VALUE)
+    centre = median(values := _tame(values))
     distances = np.linalg.norm(values - centre, axis=1)
-    step = float(np.linalg.norm(centre - sent))
-    if is_counter:
-        return odd | (distances > _COUNTER_REACH * max(step, float(_median(distances)), 1))
-    reach = _STATISTIC_REACH * (1 + 3 / np.sqrt(sent.size)) * _median(distances)
-    return odd | (distances > max(reach, step))
+    usual, step = float(median(distances)), length(centre - _tame(sent.reshape(-1)))
+    if sent.dtype.kind == "f":
+        # A slow running average is mostly what was sent. On that part a liar's gain would compound.
+        fresh = min(signal, max(_AGREEMENT * usual, signal / _AGREEMENT))
+        # The distances of a few values vary more than those of many.
+        limit = max(REACH * (1 + 3 / np.sqrt(sent.size)) * usual, step, change * fresh)
+    else:
+        limit = _COUNTER_REACH * max(step, usual, 1)
+    # A mask's infinities must stay where most keep them, and a range's must go where most have learned it.
+    return (distances > limit) | (wild != (2 * wild.sum(0) > len(values))).any(1)
 
 
-def _median(values: np.ndarray) -> np.ndarray:
+def median(values: np.ndarray) -> np.ndarray:
     """Along the first axis. On a model's hundreds of small buffers `np.median` is mostly overhead."""
     ordered = np.sort(values, 0)
     return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+
+
+def first_of(keys: Sequence[str]) -> str:
+    return f"{keys[0]!r:.60}" + (f" and {len(keys) - 1} more" if len(keys) > 1 else "")
+
+
+def rows(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.array(arrays, np.float64).reshape(len(arrays), -1)
+
+
+def _tame(values: np.ndarray) -> np.ndarray:
+    values = values.astype(np.float64, copy=False)
+    return np.where(np.abs(values) < LARGEST_VALUE, values, 0)
+
+
+def length(values: np.ndarray) -> float:
+    return float(np.linalg.norm(_tame(values)))

@@ -99,7 +99,6 @@ REFUSED = {
     "size a list": (metric("num-examples", [10]), "not a single number"),
     "size 0": (metric("num-examples", 0), "size 0"),
     "size negative": (metric("num-examples", -59), "size -59"),
-    "size fractional": (metric("num-examples", 39.99), "size 39.99"),
     "size nan": (metric("num-examples", float("nan")), "size nan"),
     "size of 5000 digits": (metric("num-examples", 10**5000), "beyond"),
     "error": (lambda content: Error(2, "out of memory"), "out of memory"),
