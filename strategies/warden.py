@@ -1,26 +1,27 @@
 """The Flower strategy."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial, wraps
 from logging import INFO, getLogger
-from typing import Any, cast
+from types import SimpleNamespace
+from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedwarden.errors import FedwardenError
-from fedwarden.strategies.flower.guard import Guard
+from fedwarden.strategies.flower.base import BaseWarden
+from fedwarden.strategies.flower.exchanges import MessageExchange
 from fedwarden.strategies.flower.legacy import LegacyWarden
-from fedwarden.strategies.flower.mailroom import Mailroom
-from fedwarden.strategies.flower.replies import to_record, views
-from fedwarden.strategies.flower.reported_metrics import Metrics
-from fedwarden.strategies.flower.screening import Reply
 from fedwarden.strategies.guarded_grid import GuardedGrid
-from fedwarden.strategies.updates import Arrays
+
+_STEPS = ("configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate")
 
 
-class Warden(Guard, Strategy):
+class Warden(BaseWarden, Strategy):
     """Wrap a Flower strategy, and keep poisoned updates and overstated sizes away from it.
 
     With nobody flagged, capped or clipped, the model is the wrapped strategy's own.
@@ -42,6 +43,8 @@ class Warden(Guard, Strategy):
         Called after each round's aggregation, with its scores and events.
     out : Path | str (default: None)
         A new folder for the run's records and its report. Without it no file is written.
+    identities : Mapping[int | str, str] (default: None)
+        A lasting name for each node id or cid, so that verdicts survive new ids. It is read in each round.
 
     Examples
     --------
@@ -50,11 +53,9 @@ class Warden(Guard, Strategy):
     >>> [verdict.name for verdict in strategy.verdicts() if verdict.excluded]
     """
 
-    _SAME_METRIC_KEYS = True
-    _training: Mailroom | None = None
-    _evaluating: Mailroom | None = None
+    _grid: "_WatchedGrid | None" = None
 
-    @wraps(Guard.__init__, assigned=())  # type: ignore[misc]  # So that help() shows the parameters.
+    @wraps(BaseWarden.__init__, assigned=())  # type: ignore[misc]  # So that help() shows the parameters.
     def __new__(cls, inner: Any = None, *args: Any, **kwargs: Any) -> Any:
         if cls is Warden and hasattr(inner, "aggregate_fit"):
             return LegacyWarden(inner, *args, **kwargs)
@@ -65,35 +66,30 @@ class Warden(Guard, Strategy):
         getLogger("flwr").log(INFO, "\t├──> Warden: %s", self.referee.settings)
         self.inner.summary()
 
-    def start(
-        self,
-        grid: Grid,
-        initial_arrays: ArrayRecord,
-        num_rounds: int = 3,
-        timeout: float = 3600,
-        train_config: ConfigRecord | None = None,
-        evaluate_config: ConfigRecord | None = None,
-        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
-    ) -> Result:
-        """Run Flower's loop for `num_rounds` more rounds, on a grid where no node can answer as another."""
+    def start(self, grid: Grid, *args: Any, **kwargs: Any) -> Result:
+        """Run the wrapped strategy's `start`, on a grid where no node can answer as another.
 
-        def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord | None:
-            metrics = evaluate_fn(server_round, arrays) if evaluate_fn else None
-            self._record_metrics(metrics)
-            return metrics
-
-        if getattr(type(self.inner), "start", Strategy.start) is not Strategy.start:
-            self._say_once(f"{type(self.inner).__name__}.start is not called: Warden runs Flower's own loop.")
-        self._begin_loop()
-        self._in_start, finished = True, False
+        The arguments are that method's. Its rounds follow those that Warden has seen.
+        """
+        own = getattr(type(self.inner), "start", Strategy.start) is not Strategy.start
+        loop = self.inner.start if own else partial(Strategy.start, self)
+        call = inspect.signature(loop).bind(guarded := _WatchedGrid(grid), *args, **kwargs)
+        for named in (call.arguments, *(one for one in call.arguments.values() if type(one) is dict)):
+            if evaluate_fn := named.get("evaluate_fn"):
+                named["evaluate_fn"] = partial(self._recorded, evaluate_fn)
+        self._offset, self._grid, self._in_start, finished = self.last_round.round, guarded, True, False
         try:
-            configs = train_config, evaluate_config, evaluate_fn and evaluate
-            result = super().start(
-                cast(Grid, GuardedGrid(grid)), initial_arrays, num_rounds, timeout, *configs
-            )
+            with self._standing_in(_STEPS if own else ()):
+                result = loop(*call.args, **call.kwargs)
+            guarded.expect(None)
+            failed = [entry.reason for entry in self.last_round.clients if entry.status == "refused"]
+            if failed and not self._trained and not self._observes:
+                raise FedwardenError(
+                    f"no reply of any round could be used, so nothing was trained: {failed[0]}"
+                )
             finished = True
         finally:
-            self._in_start = False
+            self._grid, self._in_start = None, False
             if self._journal:
                 self._journal.close(finished)
         return result
@@ -102,53 +98,88 @@ class Warden(Guard, Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         """Ask the clients that the wrapped strategy samples. The excluded still train, and are scored."""
-        number = self._open_round(server_round, lambda: views(arrays))
-        instructions = list(self.inner.configure_train(number, arrays, config, grid))
-        self._training = Mailroom(self.inner, instructions, arrays)
-        for node in grid.get_nodes() if hasattr(grid, "get_nodes") else ():
-            if node.name and node.node_id in self._training.asked:
-                self.referee.name(node.node_id, node.name)
+        number = self._open_round(server_round, arrays)
+        instructions = list(self._methods.configure_train(number, arrays, config, grid))
+        self._training = MessageExchange(self.inner, "aggregate_train", number, instructions)
+        if self._grid:
+            self._grid.expect(number)
+        names = {node.node_id: node.name for node in getattr(grid, "get_nodes", list)()}
+        self._meet({node: names.get(node) or None for node in self._training.sent})
         return instructions
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord, MetricRecord]:
+    ) -> tuple[ArrayRecord | None, MetricRecord]:
         """Judge the replies, and let the wrapped strategy aggregate those that pass.
 
         Returns
         -------
         tuple[ArrayRecord, MetricRecord]
-            The model to go on with, which is the old one when no reply is usable and an earlier one
-            after a repair, and the wrapped strategy's metrics with Warden's under `warden/`.
+            The model to go on with, which is the old one when no reply is usable, and the wrapped
+            strategy's metrics with Warden's under `warden/`.
         """
-        mailroom = self._training or Mailroom(self.inner, [])
-
-        def aggregate(cleared: Mapping[int, Reply]) -> tuple[Arrays | None, Metrics]:
-            arrays, metrics = self.inner.aggregate_train(server_round + self._offset, mailroom.pack(cleared))
-            return views(arrays) if arrays else None, dict(metrics or {})
-
-        model, metrics = self._train(server_round, mailroom.unpack(replies), aggregate)
-        return to_record(model), MetricRecord(metrics)
+        if self._grid:
+            self._grid.judged = True
+        model, metrics = self._train(list(replies))
+        return model, MetricRecord(metrics)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         """Ask the clients that the wrapped strategy samples, less the excluded."""
-        self._privacy.relax()
-        sampled = self.inner.configure_evaluate(server_round + self._offset, arrays, config, grid)
-        instructions = [one for one in sampled if not self.referee.is_excluded(one.metadata.dst_node_id)]
-        self._evaluating = Mailroom(self.inner, instructions)
+        sampled = self._methods.configure_evaluate(
+            number := server_round + self._offset, arrays, config, grid
+        )
+        instructions = [one for one in sampled if self._evaluates(one.metadata.dst_node_id)]
+        self._evaluating = MessageExchange(self.inner, "aggregate_evaluate", number, instructions)
         return instructions
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        """The wrapped strategy's metrics, with sizes audited and capped and far-out figures ignored."""
-        if (mailroom := self._evaluating) is None:
-            raise FedwardenError("Warden must see who is asked to evaluate: call configure_evaluate first")
-        metrics = self._evaluate(
-            mailroom.unpack(replies),
-            lambda cleared: self.inner.aggregate_evaluate(
-                server_round + self._offset, mailroom.pack(cleared)
-            ),
-        )
-        self._record_metrics(metrics)
+        """The wrapped strategy's metrics, with sizes audited and capped and far-out figures dropped."""
+        self._record_metrics(metrics := self._evaluate(list(replies)))
+        return MetricRecord(metrics) if metrics else None
+
+    def _recorded(self, evaluate_fn: Any, *args: Any, **kwargs: Any) -> Any:
+        metrics = evaluate_fn(*args, **kwargs)
+        self._record_metrics(metrics if isinstance(metrics, Mapping) else None)
         return metrics
+
+    @contextmanager
+    def _standing_in(self, steps: Sequence[str]) -> Iterator[None]:
+        """A strategy's own `start` calls its own steps, so for that time Warden's take their place."""
+        own, before = {step: getattr(self.inner, step) for step in steps}, dict(vars(self.inner))
+        self._methods = SimpleNamespace(**own) if steps else self.inner
+        vars(self.inner).update({step: getattr(self, step) for step in steps})
+        try:
+            yield
+        finally:
+            self._methods = self.inner
+            for step in steps:
+                del vars(self.inner)[step]
+            vars(self.inner).update({step: before[step] for step in steps if step in before})
+
+
+class _WatchedGrid(GuardedGrid):
+    """Stops a `start` that has the clients train, and does not bring their replies to Warden."""
+
+    judged = False
+    _round: int | None = None
+
+    def expect(self, number: int | None) -> None:
+        """The round that is configured now, or None at the end."""
+        if self._round not in (None, number):
+            self._require_judged()
+        self._round = number
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        messages = list(messages)
+        if self._round is None and any(one.metadata.message_type.startswith("train") for one in messages):
+            self._require_judged()
+        return super().send_and_receive(messages, timeout=timeout)
+
+    def _require_judged(self) -> None:
+        if not self.judged:
+            raise FedwardenError(
+                "Warden cannot guard this strategy's `start`: let it call self.configure_train, and pass "
+                "the replies to self.aggregate_train"
+            )

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.serverapp import strategy as flower
 
 from fedwarden import FedwardenError
-from fedwarden.strategies.judgement.repair import Checkpoint
 
 with contextlib.suppress(
     ImportError, FedwardenError
@@ -125,17 +123,6 @@ def one_round(strategy, grid, model=None, number=1, edit=list):
     instructions = strategy.configure_train(number, record(model or first_model()), ConfigRecord(), grid)
     result, metrics = strategy.aggregate_train(number, edit(grid.send_and_receive(instructions)))
     return arrays(result), metrics
-
-
-def edit_in_round(warden, number, key, by):
-    """Make that round end in a repair that shifts one array."""
-    judge = warden.referee.judge
-
-    def editing(round, sent, replies, **known):
-        edited = Checkpoint(round, sent | {key: sent[key] + by}, known["carried"], edited=True)
-        return replace(judge(round, sent, replies, **known), repair=edited if round == number else None)
-
-    warden.referee.judge = editing
 
 
 def statuses(warden):

@@ -1,4 +1,4 @@
-"""The wrapped strategy's own state, for resume and repair. Flower gives strategies no way to share it."""
+"""The wrapped strategy's own state, for a resume or a second try. Flower has no way to share it."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -9,8 +9,7 @@ from flwr.common import Parameters
 
 from fedwarden.errors import FedwardenError
 from fedwarden.state_file import State
-from fedwarden.strategies.flower.replies import from_parameters, to_parameters, to_record, views
-from fedwarden.strategies.updates import Arrays
+from fedwarden.strategies.flower.replies import to_parameters, to_record, views
 
 # What Flower's strategies carry from round to round, by an attribute that marks each family.
 _CARRIED = {
@@ -34,43 +33,36 @@ def option(strategy: Any, name: str, default: Any = None) -> Any:
 
 def is_flowers(code: Any) -> bool:
     """Whether a class or a method is Flower's own."""
-    return code.__module__.startswith("flwr.")
+    return str(getattr(code, "__module__", "")).startswith("flwr.")
 
 
 def unsaved(strategy: Any) -> list[str]:
     """The classes whose state, if they keep any, is out of reach."""
-    own = (layer for layer in layers(strategy) if not is_flowers(type(layer)))
+    own = (layer for layer in _stateful(strategy) if not is_flowers(type(layer)))
     return [type(layer).__name__ for layer in own if not hasattr(layer, "state_dict")]
 
 
 def capture(strategy: Any) -> list[State]:
-    return [_capture(layer) for layer in layers(strategy)]
+    return [_capture(layer) for layer in _stateful(strategy)]
 
 
 def check_fit(strategy: Any, captured: list[State]) -> None:
-    saved, present = [state["class"] for state in captured], [type(one).__name__ for one in layers(strategy)]
+    saved, present = [one["class"] for one in captured], [type(one).__name__ for one in _stateful(strategy)]
     if saved != present:
         raise FedwardenError(f"the state is of {' around '.join(saved)}, not of {' around '.join(present)}")
 
 
 def restore(strategy: Any, captured: list[State]) -> None:
     check_fit(strategy, captured)
-    for layer, state in zip(layers(strategy), captured, strict=True):
+    for layer, state in zip(_stateful(strategy), captured, strict=True):
         for name, held in state["carried"].items():
             setattr(layer, name, _unpack(held))
         if state["own"] is not None:
             layer.load_state_dict(deepcopy(state["own"]))
 
 
-def adopt(strategy: Any, model: Arrays) -> None:
-    """Make `model` the one that Flower's strategies go on from, where they keep a copy of their own."""
-    for layer in layers(strategy):
-        if hasattr(layer, "server_momentum") and hasattr(layer, "current_arrays"):
-            layer.current_arrays = to_record(model)
-        elif hasattr(layer, "server_momentum"):
-            layer.initial_parameters = to_parameters(model)
-        elif hasattr(layer, "beta_1") and hasattr(layer, "current_weights"):
-            layer.current_weights = [array.copy() for array in model.values()]
+def _stateful(strategy: Any) -> list[Any]:
+    return [layer for layer in layers(strategy) if not getattr(layer, "stateless", False)]
 
 
 def _capture(layer: Any) -> State:
@@ -85,10 +77,8 @@ def _capture(layer: Any) -> State:
 
 
 def _pack(value: Any, copied: bool) -> State:
-    if isinstance(value, ArrayRecord):
-        return {"record": dict(views(value))}
-    if isinstance(value, Parameters):
-        return {"parameters": dict(from_parameters(value))}
+    if isinstance(value, ArrayRecord | Parameters):
+        return {"record" if isinstance(value, ArrayRecord) else "parameters": views(value)}
     return {"value": deepcopy(value) if copied else value}
 
 

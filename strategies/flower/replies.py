@@ -1,7 +1,9 @@
-"""Between Flower's messages and plain arrays."""
+"""A client's reply, and the way between Flower's messages and plain arrays."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from typing import Any, Literal
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, Error, Message
@@ -14,9 +16,40 @@ from fedwarden.strategies.updates import Arrays
 _NUMPY = "numpy.ndarray"
 _dtype_name = cache(str)
 
+Metrics = dict[str, Any]
 
-def views(record: ArrayRecord) -> Arrays:
-    """The arrays of a record, read-only and without a copy."""
+
+@dataclass
+class Reply:
+    """What came back from one client that was asked, in either of Flower's APIs."""
+
+    client: int
+    sent: dict[str, Arrays]
+    """By record, the model's first. Clients that were sent equal arrays share one object for them."""
+    received: Any = None
+    """As Flower delivered it. None where only an error came, or nothing."""
+    arrays: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    """By record."""
+    size: Any = None
+    metrics: Metrics = field(default_factory=dict)
+    other: dict[str, Any] = field(default_factory=dict)
+    """By name, the records that hold no arrays."""
+    status: Literal["used", "refused", "absent"] = "used"
+    remarks: list[str] = field(default_factory=list)
+    """What had to be mended, or why it is not used."""
+
+    def refuse(self, why: object) -> None:
+        self.status, self.remarks = "refused", [str(why)]
+
+
+def usable(replies: Iterable[Reply]) -> list[Reply]:
+    return [reply for reply in replies if reply.status == "used"]
+
+
+def views(record: ArrayRecord | Parameters) -> dict[str, np.ndarray]:
+    """The arrays, read-only and without a copy. In the legacy API their keys are their places."""
+    if isinstance(record, Parameters):
+        return {str(place): decode(str(place), tensor) for place, tensor in enumerate(record.tensors)}
     for key, array in record.items():
         if array.stype != _NUMPY:
             raise Refused(f"array {key!r:.60} is not serialised by NumPy")
@@ -28,11 +61,6 @@ def to_record(arrays: Arrays) -> ArrayRecord:
     for key, array in arrays.items():
         record[key] = Array(_dtype_name(array.dtype), array.shape, _NUMPY, encode(array))
     return record
-
-
-def from_parameters(parameters: Parameters) -> Arrays:
-    """`views` for the legacy API. The keys are the places, as in an ArrayRecord made from a list."""
-    return {str(place): decode(str(place), tensor) for place, tensor in enumerate(parameters.tensors)}
 
 
 def to_parameters(arrays: Arrays) -> Parameters:
@@ -69,9 +97,7 @@ def credit(instructions: Sequence[Message], replies: Iterable[Message]) -> dict[
             continue
         if node not in credited:
             credited[node] = answering(asked[node], reply)
-        elif not (
-            reply.has_content() and credited[node].has_content() and reply.content == credited[node].content
-        ):
+        elif reply.has_error() or credited[node].has_error() or reply.content != credited[node].content:
             # Either may be a forgery, and must not be held against the node.
             credited[node] = Message(Error(0, "two different replies came in its name"), reply_to=asked[node])
     return credited
@@ -79,9 +105,8 @@ def credit(instructions: Sequence[Message], replies: Iterable[Message]) -> dict[
 
 def answering(instruction: Message, reply: Message) -> Message:
     """`reply` with none of the metadata that its sender wrote."""
-    if reply.has_error():
-        return Message(reply.error, reply_to=instruction)
-    return Message(reply.content, reply_to=instruction)
+    body: Any = reply.error if reply.has_error() else reply.content
+    return Message(body, reply_to=instruction)
 
 
 class _Lent(Array):

@@ -26,7 +26,7 @@ from plugin_rig import (
     trained,
 )
 
-from fedwarden import Warden
+from fedwarden import FedwardenError, Warden
 
 HONEST = [node for node in NODES if node != ATTACKER]
 
@@ -188,10 +188,13 @@ def test_a_huge_size_does_not_take_over(size, inner, order):
 
 
 @pytest.mark.parametrize("row", ["size 0", "nan", "error", "empty reply"])
-def test_a_round_without_a_usable_reply_keeps_the_model(row, inner):
+def test_a_run_without_a_usable_reply_stops_and_a_later_such_round_keeps_the_model(row, inner):
+    spoiled = BareGrid(spoiling(REFUSED[row][0], NODES))
+    with pytest.raises(FedwardenError, match=f"nothing .* trained.*{REFUSED[row][1]}"):
+        run(Warden(inner()), spoiled, rounds=2)
     warden = Warden(inner())
-    result = run(warden, BareGrid(spoiling(REFUSED[row][0], NODES)), rounds=2)
-    assert_same(arrays(result.arrays), first_model())
+    model = arrays(run(warden, rounds=1).arrays)
+    assert_same(arrays(run(warden, spoiled, 2, model).arrays), model)
     assert set(statuses(warden).values()) == {"refused"}
 
 
@@ -209,9 +212,10 @@ def test_junk_has_no_say_in_the_form_however_much_there_is(inner):
 
 def test_a_trimmed_mean_of_nothing_keeps_the_model():
     inner = built_in("FedTrimmedAvg")()
-    inner.beta = 0.5
     warden = Warden(inner)
-    model, _ = one_round(warden, BareGrid(nodes=range(10, 14)))
+    one_round(warden, BareGrid())
+    inner.beta = 0.5
+    model, _ = one_round(warden, BareGrid(nodes=range(10, 14)), number=2)
     assert_same(model, first_model())
     assert "beta=0.5" in " ".join(warden.last_round.notes)
 

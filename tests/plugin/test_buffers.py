@@ -21,8 +21,21 @@ def listed(kinds, trained):
 @pytest.mark.parametrize("trained", [False, True])
 @pytest.mark.parametrize(
     "kinds",
-    ["KbgbmvKb", "KgbMvKb", "KbgbMvKbgbMv", "KKgbmvgbmvKb", "KbmvKb", "gbmvKb", "KbgbmvcKb", "KmvcK"]
-    + ["KbgbKb", "KbgbgbKb", "KbgbgbgbKb", "KggKb", "KKbbK"],
+    [
+        "KbgbmvKb",
+        "KgbMvKb",
+        "KbgbMvKbgbMv",
+        "KKgbmvgbmvKb",
+        "KbmvKb",
+        "gbmvKb",
+        "KbgbmvcKb",
+        "KmvcK",
+        "KbgbKb",
+        "KbgbgbKb",
+        "KbgbgbgbKb",
+        "KggKb",
+        "KKbbK",
+    ],
 )
 def test_unnamed_statistics_are_found_and_layer_norms_are_not(kinds, trained):
     expected = [str(place) for place, kind in enumerate(kinds) if kind in "mMvc"]

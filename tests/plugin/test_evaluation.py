@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from flwr.app import Error
 from flwr.serverapp.strategy import FedAvg
@@ -7,9 +6,12 @@ from hypothesis import strategies as st
 from plugin_rig import ATTACKER, NODES, BareGrid, Clients, run
 
 from fedwarden import Verdict, Warden, WardenSettings
-from fedwarden.strategies.flower.reported_metrics import EVALUATION_REACH, MetricRules, evaluation_sizes, mend
+from fedwarden.strategies.flower.metrics import doubted, evaluation_sizes
+from fedwarden.strategies.flower.replies import Reply
 
-RULES = MetricRules(EVALUATION_REACH, same_keys=True)
+
+def saying(key, values):
+    return [Reply(node, {}, metrics={key: value}) for node, value in enumerate(values)]
 
 
 def evaluated(strategy, grid, rounds=1):
@@ -49,13 +51,14 @@ def test_the_excluded_are_not_asked():
 )
 def test_one_false_report_does_not_swing_the_result(lie):
     metrics = evaluated(Warden(FedAvg()), reporting(lie))
-    assert dict(metrics) == pytest.approx(dict(evaluated(FedAvg(), BareGrid())), abs=0.1)
+    figures = {key: value for key, value in metrics.items() if not key.startswith("warden/plain/")}
+    assert figures == pytest.approx(dict(evaluated(FedAvg(), BareGrid())), abs=0.1)
 
 
 def test_an_ignored_figure_is_on_the_record():
     warden = Warden(FedAvg())
     evaluated(warden, reporting({"loss": 1e9}))
-    assert "node 16 was mended: its metrics ['loss']" in warden.last_round.notes[-1]
+    assert "node 16 was mended: its metric 'loss'" in warden.last_round.notes[-1]
     assert warden.last_round.metrics["loss"] < 1
 
 
@@ -70,19 +73,30 @@ def test_an_ignored_figure_is_on_the_record():
         [[0, 40], [0, 30], [900, 0]],
         [float("inf")] * 3,
         [1.0, 500.0],
+        [0.3, 0.3, 0.31, 2.0],
     ],
     ids=str,
 )
 def test_honest_differences_stand(values):
-    reported = {node: {"figure": value} for node, value in enumerate(values)}
-    assert mend(reported, RULES) == (reported, {})
+    assert not doubted(saying("figure", values), "figure")
 
 
 @given(st.lists(st.floats(0, 50), min_size=2, max_size=12), st.floats() | st.integers())
 def test_a_false_value_is_bounded_by_the_honest_ones(honest, lie):
-    mended, _ = mend({node: {"loss": value} for node, value in enumerate([*honest, lie])}, RULES)
-    values = np.array([own["loss"] for own in mended.values()], float)
-    assert (values >= -1).all() and (values <= max(4 * max(honest), max(honest) + 1)).all()
+    replies = saying("loss", [*honest, lie])
+    assert replies[-1] in doubted(replies, "loss") or 0 <= lie <= 20 * max(*honest, 1)
+
+
+def test_a_capped_figure_comes_with_the_plain_one():
+    grid = reporting({"num-examples": 20 * 113, "accuracy": 0.1})
+    metrics, plain = evaluated(Warden(FedAvg()), grid), evaluated(FedAvg(), grid)
+    assert metrics["accuracy"] > plain["accuracy"] + 0.1
+    assert metrics["warden/plain/accuracy"] == pytest.approx(plain["accuracy"])
+
+
+def test_an_honest_high_loss_counts_as_it_is():
+    grid = reporting({"loss": 6.0})
+    assert evaluated(Warden(FedAvg()), grid) == evaluated(FedAvg(), grid)
 
 
 def test_evaluation_sizes_are_audited_and_capped():

@@ -6,7 +6,6 @@ from plugin_rig import (
     ATTACKER,
     NODES,
     assert_same,
-    edit_in_round,
     excluded,
     first_model,
     parameters,
@@ -73,13 +72,6 @@ def test_an_attacker_is_caught(kind):
     assert history.losses_distributed[-1] == pytest.approx(own.losses_distributed[-1])
 
 
-@pytest.mark.parametrize("kind", [legacy.FedAvg, legacy.FedAvgM, legacy.FedAdam])
-def test_the_wrapped_strategy_goes_on_from_a_model_that_a_repair_edited(kind):
-    warden = Warden(make(kind))
-    edit_in_round(warden, 2, "1", by=100)
-    assert run_legacy(warden, rounds=3)[0][1].mean() == pytest.approx(97, abs=4)
-
-
 def test_a_cid_may_be_any_text():
     cids = dict(zip(NODES, ["7", "07", "", "ipv4:[::1]:5", "東京", "9" * 5000, "-1"], strict=True))
     warden = Warden(make(), seed=1)
@@ -135,10 +127,7 @@ def test_a_strategy_that_accepts_no_failures_still_hears_of_them():
 
 
 def test_fedavgm_goes_on_after_a_lost_first_round():
-    def spoil(node, round, result):
-        result.num_examples *= round > 1
-
-    model, _ = run_legacy(Warden(make(legacy.FedAvgM)), 3, tamper=spoil)
+    model, _ = run_legacy(Warden(make(legacy.FedAvgM)), 3, tamper=lambda _, round, it: round > 1 or fail(it))
     assert np.linalg.norm(model[0]) < 0.95 * np.linalg.norm(first_model()["weight"])
 
 

@@ -1,14 +1,11 @@
-"""The noise is measured: the same run is made with a noise multiplier of 1 and of 0."""
+"""Beside a wrapper that adds noise at the server, the released models are the wrapper's own."""
 
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from flwr.app import ConfigRecord, Context, Error, RecordDict
-from flwr.server import LegacyContext, ServerConfig, SimpleClientManager
+from flwr.app import Context, RecordDict
 from flwr.server import strategy as legacy
-from flwr.server.workflow import SecAggPlusWorkflow
-from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
 from flwr.serverapp.strategy import FedAvg
 from plugin_rig import (
     ATTACKER,
@@ -21,18 +18,16 @@ from plugin_rig import (
     excluded,
     first_model,
     flowers_log,
-    one_round,
     parameters,
-    reasons,
     record,
     run,
     run_legacy,
+    trained,
 )
 
-from fedwarden import FedwardenError, Warden
+from fedwarden import FedwardenError, Warden, WardenSettings
 
-CLIP = 50.0
-MODEL = {"weight": np.random.default_rng(0).normal(size=(200, 100)).astype(np.float32)}
+CLIP = 2.0
 WRAPPERS = [
     f"DifferentialPrivacy{side}Side{kind}Clipping"
     for side in ("Server", "Client")
@@ -40,90 +35,97 @@ WRAPPERS = [
 ]
 
 
-def private(kind, strategy, noise):
+def private(kind, strategy, noise=0.01, **options):
     if "Fixed" in kind.__name__:
-        return kind(strategy, noise, CLIP, len(NODES))
-    return kind(strategy, noise, len(NODES), CLIP, clip_norm_lr=1e-9, clipped_count_stddev=100)
+        return kind(strategy, noise, CLIP, len(NODES), **options)
+    return kind(strategy, noise, len(NODES), CLIP, clipped_count_stddev=1)
 
 
-def message_run(name, outside, noise, sizes, warden=Warden):
+def fixed(strategy, noise=0.01, **options):
+    return private(built_in(WRAPPERS[0]), strategy, noise, **options)
+
+
+def equally(tamper=None, attacker=None):
     def resize(node, round, content):
-        content["metrics"]["num-examples"] = sizes[node]
+        content["metrics"]["num-examples"] = 100
+        return tamper and "arrays" in content and tamper(node, content)
 
-    kind, inner = built_in(name), FedAvg()
-    guard = warden(private(kind, inner, noise) if outside else inner)
-    strategy = guard if outside else private(kind, guard, noise)
-    return run(strategy, BareGrid(Clients(tamper=resize)), 1, MODEL).arrays["weight"].numpy(), strategy, guard
-
-
-def legacy_run(name, outside, noise, sizes, warden=Warden):
-    kind, inner = getattr(legacy, name), legacy.FedAvg(initial_parameters=parameters(MODEL))
-    guard = warden(private(kind, inner, noise) if outside else inner)
-    strategy = guard if outside else private(kind, guard, noise)
-    model, _ = run_legacy(
-        strategy, 1, tamper=lambda node, _, result: setattr(result, "num_examples", sizes[node])
-    )
-    return model[0], strategy, guard
+    return BareGrid(Clients(attacker, lambda *given: resize(*given) or None))
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
 @pytest.mark.parametrize("outside", [True, False], ids=["Warden(DP)", "DP(Warden)"])
-@pytest.mark.parametrize("federate", [message_run, legacy_run])
-class TestNoise:
-    @pytest.mark.parametrize(
-        ("changed", "largest_weight"),
-        [({10: 0, 11: 0, 12: 0}, 1 / 4), ({10: 300}, 1 / 3), ({10: 10**9}, 1 / 2)],
-    )
-    def test_it_covers_the_heaviest_client(self, federate, outside, name, changed, largest_weight):
-        sizes = dict.fromkeys(NODES, 100) | changed
+@pytest.mark.parametrize("api", ["message", "legacy"])
+def test_the_released_model_is_the_wrappers_own_whoever_attacks(api, outside, name):
+    def released(warden):
         np.random.seed(0)
-        noisy, strategy, warden = federate(name, outside, 1.0, sizes)
-        clean, _, _ = federate(name, outside, 0.0, sizes)
-        assert max(verdict.weight for verdict in warden.verdicts()) == pytest.approx(largest_weight)
-        assert np.std(noisy - clean) == pytest.approx(CLIP * largest_weight, rel=0.02)
-        assert (strategy.noise_multiplier, strategy.num_sampled_clients) == (pytest.approx(1, 1e-3), 7)
+        kind = built_in(name) if api == "message" else getattr(legacy, name)
+        inner = FedAvg() if api == "message" else legacy.FedAvg(initial_parameters=parameters())
+        strategy = warden(private(kind, inner)) if outside else private(kind, warden(inner))
+        if api == "legacy":
+            return run_legacy(strategy, 3, ATTACKER)[0]
+        return arrays(run(strategy, BareGrid(Clients(ATTACKER)), 3).arrays)
 
-    def test_it_is_the_wrappers_own_when_nothing_changes(self, federate, outside, name):
-        models = []
-        for warden in (Warden, lambda strategy: strategy):
-            np.random.seed(0)
-            models.append(federate(name, outside, 1.0, dict.fromkeys(NODES, 100), warden)[0])
-        np.testing.assert_allclose(*models, atol=1e-4)
-
-
-def fixed(strategy, noise=0.01, **options):
-    return built_in("DifferentialPrivacyServerSideFixedClipping")(strategy, noise, 2.0, 7, **options)
+    with flowers_log() as lines:
+        guarded = released(Warden)
+    assert_same(guarded, released(lambda strategy: strategy), 1e-5 if api == "legacy" else 0)
+    assert sum("only observes" in line for line in lines) == 1
 
 
-def test_outside_the_wrapper_warden_sees_the_attack_that_clipping_hides():
+@pytest.mark.parametrize("pull", [-30, -3, 0.5, 3, 30])
+def test_neighbouring_federations_differ_by_no_more_than_the_noise_covers(pull):
+    """Three of seven stand apart. By the side that it takes, one client decides who is in the minority."""
+
+    def released(pull, seed):
+        def move(node, content):
+            own, start = trained(first_model(), node, 1), first_model()
+            factor = pull if node == 10 else -30 if node > 13 else 1
+            content["arrays"] = record({key: start[key] + factor * (own[key] - start[key]) for key in own})
+
+        np.random.seed(seed)
+        model = run(Warden(fixed(FedAvg(), 1.0), seed=1), equally(move), 1).arrays
+        return np.concatenate(model.to_numpy_ndarrays(), axis=None)
+
+    assert np.linalg.norm(released(pull, 0) - released(1, 0)) <= 2 * CLIP / len(NODES) + 1e-4
+    assert np.std(released(pull, 0) - released(pull, 1)) == pytest.approx(2**0.5 * CLIP / len(NODES), 0.05)
+
+
+def test_it_still_gives_its_verdicts_and_will_not_be_made_to_act():
     warden = Warden(fixed(FedAvg()), seed=1)
-    with flowers_log() as lines:
-        run(warden, BareGrid(Clients(ATTACKER)))
+    run(warden, BareGrid(Clients(ATTACKER)))
+    assert excluded(warden) == [ATTACKER] and warden.referee.settings.mode == "observe"
+    for wrap in (lambda mode: Warden(fixed(FedAvg()), mode), lambda mode: fixed(Warden(FedAvg(), mode))):
+        with pytest.raises(FedwardenError, match="add the noise at the clients"):
+            wrap(WardenSettings(mode="enforce"))
+
+
+def test_a_wrapper_is_found_through_a_class_of_ones_own():
+    class Holder(FedAvg):
+        def __init__(self, base):
+            super().__init__()
+            self.base = base
+
+    fixed(Holder(inside := Warden(FedAvg())))
+    deprecated = Warden(legacy.DPFedAvgAdaptive(legacy.FedAvg(), 100))
+    for warden in (inside, deprecated, Warden(Holder(fixed(FedAvg())))):
+        assert warden.referee.settings.mode == "observe"
+
+
+def test_with_noise_at_the_clients_it_acts():
+    mods = pytest.importorskip("flwr.clientapp.mod")
+    if not hasattr(mods, "LocalDpMod"):
+        pytest.skip("this Flower release has no LocalDpMod")
+    noise, clients = mods.LocalDpMod(4.0, 0.01, 5.0, 1e-5), Clients(ATTACKER)
+
+    def answer(instruction):
+        if instruction.metadata.dst_node_id == ATTACKER:
+            return clients(instruction)
+        return noise(instruction, Context(1, 1, {}, RecordDict(), {}), lambda message, _: clients(message))
+
+    warden = Warden(FedAvg(fraction_evaluate=0), seed=1)
+    model = arrays(run(warden, BareGrid(answer)).arrays)
     assert excluded(warden) == [ATTACKER]
-    assert sum("not differentially private" in line for line in lines) == 1
-    assert not any("Put Warden outside" in line or "differs from the number" in line for line in lines)
-
-
-def test_inside_the_wrapper_warden_says_what_is_lost():
-    with flowers_log() as lines:
-        run(fixed(Warden(FedAvg())), rounds=2)
-    assert sum("Put Warden outside" in line for line in lines) == 1
-
-
-@pytest.mark.parametrize(
-    ("spoil", "words"),
-    [
-        (lambda content: Error(2, "no"), "error"),
-        (lambda c: c.update(arrays=record(first_model())), "unchanged"),
-    ],
-)
-def test_one_client_cannot_stop_the_wrappers_round(spoil, words):
-    warden = Warden(fixed(FedAvg(), 0.0))
-    model, _ = one_round(
-        warden, BareGrid(Clients(tamper=lambda n, _, c: spoil(c) if n == ATTACKER else None))
-    )
-    assert_same(model, one_round(fixed(FedAvg(), 0.0), BareGrid(nodes=NODES[:-1]))[0])
-    assert words in reasons(warden, ATTACKER)
+    assert np.linalg.norm(model["weight"]) < 0.85 * np.linalg.norm(first_model()["weight"])
 
 
 def test_an_adaptive_clipping_norm_is_saved():
@@ -135,54 +137,46 @@ def test_an_adaptive_clipping_norm_is_saved():
 
 
 class Accountant:
-    """Counts releases, by Flower's PrivacyAccountant protocol."""
+    """Spends one ε a release, by Flower's PrivacyAccountant protocol."""
 
     def __init__(self):
         from flwr.serverapp import SamplingMethod
 
         method = SamplingMethod.NO_AMPLIFICATION
         self.config = SimpleNamespace(sampling_method=method, population_size=7, max_epsilon=None)
-        self.releases = []
+        self.releases = 0
 
     def compose(self, event):
-        self.releases.append(event.noise_multiplier)
+        self.releases += 1
 
     def get_privacy_spent(self):
-        return SimpleNamespace(epsilon=1.0, delta=1e-5, num_releases=len(self.releases))
+        return SimpleNamespace(epsilon=self.releases, delta=1e-5, num_releases=self.releases)
 
     def state_dict(self):
         return {"releases": self.releases}
 
     def load_state_dict(self, state):
-        self.releases = list(state["releases"])
+        self.releases = state["releases"]
 
 
-def test_an_accounted_run_goes_on_without_the_attacker_and_keeps_its_account():
+def test_a_spent_budget_never_falls(tmp_path):
     if not hasattr(fixed(FedAvg()), "accountant"):
         pytest.skip("this Flower release has no accountant")
-    warden, resumed = (Warden(fixed(FedAvg(), accountant=Accountant()), seed=1) for _ in range(2))
-    model = arrays(run(warden, BareGrid(Clients(ATTACKER))).arrays)
-    assert np.linalg.norm(model["weight"]) < 0.9 * np.linalg.norm(first_model()["weight"])
-    assert [verdict.weight for verdict in warden.verdicts()] == [1 / 6] * 6 + [0]
-    resumed.load_state_dict(warden.state_dict())
-    assert resumed.accountant.releases == [0.01] * 4
 
+    def crash(number, model):
+        if number == 2:
+            warden.save(tmp_path / "older")
+        if number == 4:
+            raise KeyboardInterrupt
 
-def test_the_deprecated_wrappers_are_refused_in_both_orders():
-    with pytest.raises(FedwardenError, match="deprecated DPFedAvg"):
-        Warden(legacy.DPFedAvgAdaptive(legacy.FedAvg(), 100))
-    with pytest.raises(FedwardenError, match="deprecated DPFedAvg"):
-        run_legacy(legacy.DPFedAvgFixed(Warden(legacy.FedAvg(initial_parameters=parameters())), 7, 1.0))
-
-
-def test_secagg_is_refused_before_any_client_is_asked():
-    state = RecordDict({MAIN_PARAMS_RECORD: record(first_model())})
-    state[MAIN_CONFIGS_RECORD] = ConfigRecord({Key.CURRENT_ROUND: 1})
-    context = LegacyContext(
-        Context(1, 1, {}, state, {}), ServerConfig(), Warden(legacy.FedAvg()), SimpleClientManager()
-    )
-    with pytest.raises(FedwardenError, match="secure aggregation"):
-        SecAggPlusWorkflow(3, 2)(BareGrid(answer=pytest.fail), context)
+    warden, resumed = (Warden(fixed(FedAvg(), accountant=Accountant()), out=tmp_path / "run") for _ in "ab")
+    with pytest.raises(KeyboardInterrupt):
+        run(warden, equally(), 6, evaluate_fn=crash)
+    warden.load(tmp_path / "older")
+    resumed.load(tmp_path / "older")
+    assert (warden.privacy_spent().epsilon, resumed.privacy_spent().epsilon) == (4, 2)
+    run(resumed, equally(), 1)
+    assert resumed.privacy_spent().epsilon == 5
 
 
 def test_one_sum_in_every_result_is_refused_and_equal_updates_are_not():

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from flwr.app import MetricRecord
 from flwr.serverapp.strategy import FedAvg
@@ -10,7 +8,6 @@ from plugin_rig import (
     arrays,
     assert_same,
     built_in,
-    edit_in_round,
     excluded,
     flowers_log,
     one_round,
@@ -19,7 +16,6 @@ from plugin_rig import (
 
 from fedwarden import FedwardenError, Warden
 from fedwarden.run_folder import RunFolder
-from fedwarden.strategies.referee import Checkpoint
 
 
 class Counting(FedAvg):
@@ -71,31 +67,6 @@ def test_another_loop_may_count_from_one_or_go_on(number):
     for later in (0, 1):
         one_round(second, BareGrid(), number=number + later)
     assert second.last_round.round == 4
-
-
-@pytest.mark.parametrize("name", ["FedAvgM", "FedYogi"])
-def test_a_repair_takes_the_wrapped_strategy_back_with_the_model(name):
-    def inner():
-        return built_in(name)(**({"server_momentum": 0.5} if name == "FedAvgM" else {}))
-
-    warden, checkpoints = Warden(inner(), seed=1), {}
-    judge = warden.referee.judge
-
-    def repair_in_round_4(round, sent, replies, **known):
-        checkpoints[round] = Checkpoint(round, sent, known["carried"])
-        return replace(judge(round, sent, replies, **known), repair=checkpoints[2] if round == 4 else None)
-
-    warden.referee.judge = repair_in_round_4
-    plain = inner()
-    expected, _ = one_round(plain, BareGrid(), arrays(run(plain, rounds=1).arrays), number=5)
-    assert_same(arrays(run(warden, rounds=5).arrays), expected, 1e-6)
-
-
-@pytest.mark.parametrize("name", ["FedAvg", "FedAvgM", "FedYogi"])
-def test_the_wrapped_strategy_goes_on_from_a_model_that_a_repair_edited(name):
-    warden = Warden(built_in(name)(**({"server_momentum": 0.5} if name == "FedAvgM" else {})), seed=1)
-    edit_in_round(warden, 2, "bias", by=100)
-    assert arrays(run(warden, rounds=3).arrays)["bias"].mean() == pytest.approx(97, abs=4)
 
 
 def test_state_that_is_out_of_reach_is_named_once():

@@ -122,7 +122,7 @@ def test_a_false_loss_neither_stalls_nor_steers_qfedavg(loss):
 
     fair = built_in("QFedAvg")
     model, _ = one_round(Warden(fair(1.0)), BareGrid(Clients(tamper=lie)))
-    assert_same(model, one_round(fair(1.0), BareGrid())[0], 1e-3)
+    assert_same(model, one_round(fair(1.0), BareGrid(nodes=NODES[:-1]))[0], 1e-6)
 
 
 class Picky(FedAvg):
@@ -141,7 +141,8 @@ class Picky(FedAvg):
 @pytest.mark.parametrize("complaint", [None, ValueError("needs seven")])
 def test_a_strategy_that_is_left_too_few_replies_keeps_the_model(complaint):
     warden = Warden(Picky(complaint))
-    model, _ = one_round(warden, BareGrid(Clients(ATTACKER)))
+    one_round(warden, BareGrid())
+    model, _ = one_round(warden, BareGrid(Clients(ATTACKER)), number=2)
     assert_same(model, first_model())
     assert "no model of 6 replies" in warden.last_round.notes[-1]
 
@@ -214,8 +215,8 @@ def test_a_client_can_be_excluded_and_readmitted_by_hand():
         (lambda: Warden(FedAvg), "Warden.FedAvg"),
         (lambda: Warden(FedAvg(), {"intervall": 2}), "unknown key 'intervall'"),
         (lambda: Warden(FedAvg(), WardenSettings()).aggregate_train(1, []), "configure the round first"),
-        (lambda: Warden(FedAvg()).aggregate_evaluate(1, []), "configure_evaluate first"),
-        (lambda: Warden(FedAvg()).start(BareGrid(), record({})), "empty"),
+        (lambda: Warden(FedAvg()).aggregate_evaluate(1, []), "configure the round first"),
+        (lambda: Warden(FedAvg()).start(BareGrid(), record({})), "no array"),
         (lambda: Warden(FedAvg()).start(BareGrid(), record({"a": np.array(["text"])})), "'a' has dtype"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Where verdicts go: Flower's log and metrics, and a run's folder if the user names one."""
+"""Where verdicts go: Flower's log, and a run's folder if the user of Warden names one."""
 
 import atexit
 import hashlib
@@ -11,15 +11,22 @@ from contextlib import contextmanager
 from logging import ERROR, INFO, WARNING, getLogger
 from numbers import Real
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from fedwarden.errors import FedwardenError
 from fedwarden.records import ClientSummary, RoundRecord, RunSummary, Verdict
 from fedwarden.report.wording import visible
 from fedwarden.run_folder import RunFolder
+from fedwarden.state_file import State, load_state, save_state
 
-_STATUSES: Final = ("used", "held", "excluded", "refused", "absent")
-_REPORT_PATIENCE = 20  # Between rounds, redrawing the report takes at most a twentieth of the time.
+STATUSES: Final = ("used", "held", "excluded", "refused", "absent")
+_PATIENCE = 20  # Between rounds, the summary and the report take at most a twentieth of the time.
+# Saved states hold a hash of these, so a field that is added to the record must stay out of it.
+_HASHED = "node_id name status reason scores suspicion reported_size estimated_size weight clipped_to"
+
+
+class Standings(Protocol):
+    def verdicts(self) -> list[Verdict]: ...
 
 
 def say(level: int, text: str, *, trace: bool = False) -> None:
@@ -30,7 +37,7 @@ def log_round(record: RoundRecord, earlier_notes: Sequence[str]) -> None:
     counts = Counter(client.status for client in record.clients)
     say(
         INFO,
-        ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status]) or "none asked",
+        ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status]) or "none asked",
     )
     names = {client.node_id: client.name for client in record.clients}
     for client in record.clients:
@@ -44,41 +51,33 @@ def log_round(record: RoundRecord, earlier_notes: Sequence[str]) -> None:
             say(WARNING, note)
 
 
-def as_metrics(record: RoundRecord, verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    """Single numbers only, which both of Flower's APIs and every metrics logger take."""
-    counts = Counter(client.status for client in record.clients)
-    excluded = {f"warden/excluded/{v.node_id}": v.excluded_since or 0 for v in verdicts if v.excluded}
-    return {
-        **{f"warden/{status}": counts[status] for status in _STATUSES},
-        "warden/excluded": len(excluded),
-        "warden/overstated": sum(verdict.overstated for verdict in verdicts),
-        **excluded,
-    }
-
-
 def numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
     return {key: float(v) for key, v in metrics.items() if isinstance(v, Real) and math.isfinite(v)}
 
 
 def fingerprint(record: RoundRecord) -> str:
     """Tells a folder that holds this very round from that of another run."""
-    return hashlib.sha256(record.model_dump_json(include={"round", "clients"}).encode()).hexdigest()
+    fields: Any = {"round": True, "clients": {"__all__": set(_HASHED.split())}}
+    return hashlib.sha256(record.model_dump_json(include=fields).encode()).hexdigest()
 
 
 class Journal:
     """Keeps a run's folder up to date. Once training is under way, a failed write does not end it."""
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, standings: Standings) -> None:
         self._folder = RunFolder(Path(path).expanduser().absolute())
-        self._opened = False
+        self._standings = standings
+        self._budget_file = self._folder.path / "privacy.zip"
+        self.is_open = False
         self._last_line: tuple[int, int] | None = None  # Its round, and where it starts.
-        self._summary = RunSummary()
-        self._report_due = 0.0
+        self._last = RoundRecord(round=0)
+        self._due = 0.0
 
-    def open(self, through: int, known_by: str | None) -> None:
-        """Take an unused folder, or go on in the one that holds this run's rounds up to `through`."""
-        if self._opened:
-            return
+    def open(self, through: int, known_by: str | None) -> list[State]:
+        """Take an unused folder, or go on in the one that holds this run's rounds up to `through`.
+
+        Gives the privacy budgets that the folder's rounds have spent, the later ones included.
+        """
         folder = self._folder
         if folder.holds_run():
             rounds = {record.round: fingerprint(record) for record in folder.rounds()}
@@ -90,53 +89,55 @@ class Journal:
             folder.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FedwardenError(f"cannot make the folder {folder.path}: {error.strerror}") from error
-        self._opened = True
+        self.is_open = True
+        return load_state(self._budget_file)["spent"] if self._budget_file.exists() else []
 
     def reopen(self) -> None:
         """Check the folder again before the next round, because another state was loaded."""
-        self._opened, self._last_line = False, None
+        self.is_open, self._last_line = False, None
 
-    def write(self, record: RoundRecord, verdicts: Sequence[Verdict]) -> None:
+    def write(self, record: RoundRecord, spent: list[State]) -> None:
         """Add a round, or replace the last one now that its evaluation is known."""
-        self._summary = RunSummary(
-            rounds=record.round,
-            test_error=record.metrics.get("test_error"),
-            clients=[ClientSummary(**verdict.model_dump()) for verdict in verdicts],
-        )
+        self._last = record
         with _survived():
+            if spent:
+                save_state(self._budget_file, {"spent": spent})
             lines = self._folder.rounds_file
             if self._last_line and self._last_line[0] == record.round:
                 os.truncate(lines, self._last_line[1])
             self._last_line = record.round, lines.stat().st_size if lines.exists() else 0
             self._folder.append(record)
-            self._folder.write_summary(self._summary)
 
-    def refresh_report(self) -> None:
-        """For loops that never say when they end: redraw now if that is cheap, else as the process exits."""
-        atexit.unregister(self._draw)
-        if time.monotonic() < self._report_due:
-            atexit.register(self._draw)
+    def refresh(self, report: bool) -> None:
+        """Some loops never say when they end, so sum up now if that is cheap, else as the process exits."""
+        atexit.unregister(self._sum_up)
+        if (started := time.monotonic()) < self._due:
+            atexit.register(self._sum_up)
         else:
-            self._draw()
+            self._sum_up(report=report)
+            self._due = started + _PATIENCE * (time.monotonic() - started)
 
     def close(self, finished: bool) -> None:
-        atexit.unregister(self._draw)
-        if self._last_line:
-            with _survived():
-                self._folder.write_summary(self._summary.model_copy(update={"finished": finished}))
-            if report := self._draw():
-                say(INFO, f"the report is {report}")
+        atexit.unregister(self._sum_up)
+        if self._last_line and (report := self._sum_up(finished)):
+            say(INFO, f"the report is {report}")
 
-    def _draw(self) -> Path | None:
-        from fedwarden.report.page import write_report  # Only those who want a report pay for its imports.
-
+    def _sum_up(self, finished: bool = False, report: bool = True) -> Path | None:
         if not self._folder.path.exists():  # A temporary folder is gone by the time the process exits.
             return None
-        started = time.monotonic()
         with _survived():
-            report = write_report(self._folder.path)
-            self._report_due = started + _REPORT_PATIENCE * (time.monotonic() - started)
-            return report
+            self._folder.write_summary(
+                RunSummary(
+                    finished=finished,
+                    rounds=self._last.round,
+                    test_error=self._last.metrics.get("test_error"),
+                    clients=[ClientSummary(**verdict.model_dump()) for verdict in self._standings.verdicts()],
+                )
+            )
+            if report:
+                from fedwarden.report.page import write_report  # Only those who want one pay for its imports.
+
+                return write_report(self._folder.path)
         return None
 
 
