@@ -7,15 +7,19 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/fedwarden demo $(ARGS)
 
-test: $(VENV)/installed
-	PATH="$(abspath $(BIN)):$$PATH" pytest $(ARGS)
+test: $(VENV)/developing
+	PATH="$(abspath $(BIN)):$$PATH" pytest --numprocesses auto --dist loadfile $(ARGS)
 
-lint: $(VENV)/installed
+lint: $(VENV)/developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --editable '.[dev,simulation]'
+	$(BIN)/pip install --editable .
+	touch $@
+
+$(VENV)/developing: $(VENV)/installed
+	$(BIN)/pip install --editable '.[bench,dev,simulation]'
 	touch $@

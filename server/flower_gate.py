@@ -23,6 +23,7 @@ from fedwarden.credentials.coordinator import (
     load_server_credentials,
 )
 from fedwarden.errors import FedwardenError
+from fedwarden.server.flower_run import require_flower
 from fedwarden.wire import split_address
 
 MAX_REQUEST_BYTES = 8 * 2**20  # Flower sends arrays in pieces of 5 MB
@@ -70,6 +71,7 @@ class Gate:
 
 def serve_gate(federation: Path, listen: str, superlink: str) -> None:
     """Serve until interrupted. The gate and the SuperLink both show the federation's server certificate."""
+    require_flower()
     host, port = split_address(listen)
     split_address(superlink)
     load_server_credentials(federation).check_date("run `fedwarden federation renew-server`")

@@ -7,8 +7,11 @@ import sysconfig
 import time
 import tomllib
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from packaging.version import Version
 
 from fedwarden.errors import FedwardenError
 from fedwarden.wire import printable
@@ -19,10 +22,21 @@ _OFFLINE = {
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
 }
 _POLL_SECONDS = 2
+_OLDEST_FLOWER = "1.42"
+
+
+def require_flower() -> None:
+    """Warden works with older releases, so one may be installed. Their SuperLink has other routes."""
+    if Version(installed := version("flwr")) < Version(_OLDEST_FLOWER):
+        raise FedwardenError(
+            f"`fedwarden flower` needs Flower {_OLDEST_FLOWER}, and {installed} is installed: "
+            "run `pip install --upgrade 'flwr>=1.42,<1.43'`"
+        )
 
 
 def flower_environment() -> dict[str, str]:
     """Flower's programs start each other by name, so this installation's come first on the path."""
+    require_flower()
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     return os.environ | _OFFLINE | {"PATH": path, "PYTHONUNBUFFERED": "1"}
 

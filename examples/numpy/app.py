@@ -41,8 +41,10 @@ class Client(NumPyClient):
 
 
 def client_fn(context):
-    partition = context.node_config["partition-id"]
-    return Client(partition, poisons=partition == context.node_config["num-partitions"] - 1).to_client()
+    partition = context.node_config.get("partition-id", context.node_id)
+    return Client(
+        partition, poisons=partition == context.node_config.get("num-partitions", 0) - 1
+    ).to_client()
 
 
 def evaluate(server_round, parameters, config):
@@ -56,8 +58,6 @@ def evaluate(server_round, parameters, config):
 def server_fn(context):
     strategy = FedAvg(
         initial_parameters=ndarrays_to_parameters([np.zeros((FEATURES, CLASSES)), np.zeros(CLASSES)]),
-        min_fit_clients=5,
-        min_available_clients=5,
         fraction_evaluate=0,
         evaluate_fn=evaluate,
     )

@@ -31,9 +31,9 @@ def make_model(arrays=None):
 
 @client.train()
 def train(message, context):
-    partition = context.node_config["partition-id"]
+    partition = context.node_config.get("partition-id", context.node_id % 2**32)
     x, y = make_data(1 + partition, 400)
-    if partition == context.node_config["num-partitions"] - 1:
+    if partition == context.node_config.get("num-partitions", 0) - 1:
         y = (y + 1) % CLASSES
     model = make_model(message.content["arrays"])
     optimiser = torch.optim.SGD(model.parameters(), lr=0.2)
@@ -60,6 +60,6 @@ def evaluate(server_round, arrays):
 @server.main()
 def main(grid, context):
     torch.manual_seed(0)
-    strategy = FedAvg(min_train_nodes=5, min_available_nodes=5, fraction_evaluate=0)
+    strategy = FedAvg(fraction_evaluate=0)
     strategy = Warden(strategy)  # The one line.
     strategy.start(grid, ArrayRecord(make_model().state_dict()), num_rounds=ROUNDS, evaluate_fn=evaluate)

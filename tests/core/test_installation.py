@@ -4,6 +4,7 @@ import json
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 from importlib.metadata import version
 from pathlib import Path
@@ -51,3 +52,14 @@ def test_the_command_names_its_release():
     assert (
         run(Path(sys.executable).with_name("fedwarden"), "--version") == f"fedwarden {version('fedwarden')}\n"
     )
+
+
+def test_the_light_distribution_differs_only_in_what_it_needs():
+    whole, light = (
+        tomllib.loads((REPOSITORY / one / "pyproject.toml").read_text()) for one in (".", "light")
+    )
+    assert light["project"]["version"] == whole["project"]["version"]
+    assert set(light["project"]["dependencies"]) < set(whole["project"]["dependencies"])
+    assert light["tool"]["setuptools"]["package-data"] == whole["tool"]["setuptools"]["package-data"]
+    folders = whole["tool"]["setuptools"]["package-dir"]
+    assert light["tool"]["setuptools"]["package-dir"] == {name: f"../{one}" for name, one in folders.items()}

@@ -140,6 +140,21 @@ def test_a_mistake_is_named_before_anything_starts(tmp_path, monkeypatch, comman
         CliRunner().invoke(app, f"flower {command}", catch_exceptions=False)
 
 
+@pytest.mark.parametrize("command", ["gate federation", "run app other"])
+def test_an_older_flower_is_named(tmp_path, monkeypatch, command):
+    (tmp_path / "config.toml").write_text('[superlink.other]\naddress = "127.0.0.1:1"')
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("fedwarden.server.flower_run.version", lambda _: "1.39.0")
+    with pytest.raises(FedwardenError, match=r"needs Flower 1\.42, and 1\.39\.0 is installed"):
+        CliRunner().invoke(app, f"flower {command}", catch_exceptions=False)
+
+
+@pytest.mark.parametrize("folder", ["examples/numpy", "examples/pytorch", "flower-app"])
+def test_no_app_has_a_superlink_fetch_anything(folder):
+    assert not tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"].get("dependencies")
+
+
 def test_the_bundle_carries_no_data_file(tmp_path):
     folder = shutil.copytree(ROOT / "flower-app", tmp_path / "flower-app")
     for name in ("patients.json", "notes.md", "site.yaml", "keys.toml", "script.py"):
