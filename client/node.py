@@ -13,6 +13,7 @@ from flwr.app import Context, Message, RecordDict
 
 from fedwarden import wire
 from fedwarden.client.node_diagnosis import diagnose
+from fedwarden.client.proxy import Proxy, proxy_for
 from fedwarden.credentials.certificates import key_pem, pem
 from fedwarden.credentials.hospital import Credentials, load_credentials
 from fedwarden.credentials.roster import node_id_of
@@ -61,6 +62,7 @@ def run_node(
         When waiting cannot help: the server is not the federation's, or it refuses this hospital.
     """
     host, port = wire.split_address(address)
+    proxy = proxy_for(host, port)
     context = Context(
         1, node_id_of(load_credentials(credentials).name), dict(node_config or {}), RecordDict(), {}
     )
@@ -69,7 +71,7 @@ def run_node(
         own = load_credentials(credentials)
         connection = _Connection(app, context, say, on_connection)
         try:
-            return connection.serve(own, address)
+            return connection.serve(own, address, proxy)
         except wire.WireError as fault:
             raise FedwardenError(f"the server at {address} broke the protocol: {fault}") from None
         except grpc.RpcError as error:
@@ -86,7 +88,7 @@ def run_node(
             if last_contact - connection.joined_at > _STEADY_SECONDS:
                 pause = FIRST_PAUSE_SECONDS
             problem = f"lost the server at {address}: {details}"
-        elif status == grpc.StatusCode.UNAVAILABLE and (cause := diagnose(host, port, own)):
+        elif status == grpc.StatusCode.UNAVAILABLE and (cause := diagnose(host, port, own, proxy)):
             problem = f"cannot connect to {address}: {cause.text}"
             # Once the server has been seen, a stranger at its address is an outage to sit out.
             if cause.lasting and not ever_joined:
@@ -118,14 +120,15 @@ class _Connection:
         self._app, self._context, self._say, self._on_connection = app, context, say, on_connection
         self.joined_at: float | None = None
 
-    def serve(self, own: Credentials, address: str) -> None:
+    def serve(self, own: Credentials, address: str, proxy: Proxy | None) -> None:
         tls = grpc.ssl_channel_credentials(pem(own.authority), key_pem(own.key), pem(own.certificate))
         options = [
             *wire.GRPC_OPTIONS,
-            ("grpc.enable_http_proxy", 0),
+            ("grpc.http_proxy", proxy.url) if proxy else ("grpc.enable_http_proxy", 0),
             ("grpc.enable_retries", 0),
             ("grpc.use_local_subchannel_pool", 1),  # or gRPC's own backoff would outlive this channel
         ]
+        through = f", through the proxy at {proxy.address}" if proxy else ""
         replies: SimpleQueue[Iterator[bytes] | None] = SimpleQueue()
         with grpc.secure_channel(f"dns:///{address}", tls, options) as channel:
             join = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")
@@ -134,7 +137,7 @@ class _Connection:
                 for frame in incoming:
                     if frame == wire.WELCOME:
                         self.joined_at = time.monotonic()
-                        self._say(f"joined the server at {address} as {own.name}")
+                        self._say(f"joined the server at {address} as {own.name}{through}")
                         self._on_connection(True)
                     else:
                         replies.put(self._answer(wire.parse_header(frame), incoming))

@@ -1,9 +1,12 @@
 """Why a connection failed. gRPC gives one status for every cause, so a plain TLS handshake asks again."""
 
+import re
 import socket
 import ssl
+from http.client import HTTPException
 from typing import NamedTuple
 
+from fedwarden.client.proxy import Proxy
 from fedwarden.credentials.certificates import pem
 from fedwarden.credentials.hospital import Credentials
 
@@ -19,10 +22,12 @@ class Cause(NamedTuple):
     """Whether it takes a person to put it right."""
 
 
-def diagnose(host: str, port: int, own: Credentials) -> Cause | None:
+def diagnose(host: str, port: int, own: Credentials, proxy: Proxy | None = None) -> Cause | None:
     """None means that the federation's server does answer there."""
     tls = ssl.create_default_context(cadata=pem(own.authority).decode())
     tls.set_alpn_protocols(["h2"])
+    if proxy:
+        return _through(proxy, tls, host, port)
     try:
         with socket.create_connection((host, port), _PROBE_SECONDS) as line:
             return _handshake(tls, line, host)
@@ -31,7 +36,30 @@ def diagnose(host: str, port: int, own: Credentials) -> Cause | None:
     except ConnectionRefusedError:
         return Cause("the server is unreachable: nothing listens on that port")
     except OSError as error:
-        return Cause(f"the server is unreachable: {error.strerror or error} (is a firewall in the way?)")
+        return Cause(
+            f"the server is unreachable: {error.strerror or error} "
+            "(is a firewall in the way? If you need a proxy, name it in https_proxy)"
+        )
+
+
+def _through(proxy: Proxy, tls: ssl.SSLContext, host: str, port: int) -> Cause | None:
+    named = f"the proxy at {proxy.address}"
+    try:
+        with proxy.tunnel(host, port, _PROBE_SECONDS) as line:
+            cause = _handshake(tls, line, host)
+    except (HTTPException, UnicodeError):
+        return Cause(f"{named} does not answer as an HTTP proxy")
+    except OSError as error:
+        refusal = re.search(r"Tunnel connection failed: (\d+)", str(error))
+        if not refusal:
+            return Cause(f"{named} is unreachable: {error.strerror or error}")
+        if refusal[1] in ("401", "407"):
+            return Cause(
+                f"{named} refuses the login: give it in https_proxy, as http://USER:PASSWORD@HOST:PORT", True
+            )
+        advice = f"it must allow CONNECT to port {port}" if refusal[1] == "403" else "the server may be down"
+        return Cause(f"{named} answers {refusal[1]}: {advice}. To connect directly, add {host} to no_proxy")
+    return cause and cause._replace(text=f"through {named}, {cause.text}")
 
 
 def _handshake(tls: ssl.SSLContext, line: socket.socket, host: str) -> Cause | None:

@@ -21,6 +21,10 @@ _POLL_SECONDS = 0.1
 _FEWEST_TO_JUDGE = 3
 
 
+def quorum_of(given: int | None, hospitals: int) -> int:
+    return given or max(2, hospitals // 2 + 1)
+
+
 class Sample:
     """All that a strategy is shown of the grid. Flower's own sampling is unseeded, and waits for ever."""
 
@@ -45,7 +49,7 @@ class Attendance:
         self._grid, self._settings, self._screen = grid, settings, screen
         self._events: list[Event] = []
         self.revoked: dict[int, str] = {}
-        self.quorum = settings.quorum or max(2, (settings.hospitals or 0) // 2 + 1)
+        self.quorum = quorum_of(settings.quorum, settings.hospitals or 0)
 
     def gather(self, count: int = 0) -> Names:
         """Wait for the quorum, and then for at most one deadline for `count` hospitals."""

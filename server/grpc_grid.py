@@ -83,6 +83,11 @@ class GrpcGrid(StandaloneGrid):
             members = self._admission.members.items()
             return {node_id_of(name): name for name, member in members if member.status == "enrolled"}
 
+    def connections(self) -> int:
+        """How many hospitals are connected, at work or not."""
+        with self._changed:
+            return sum(not session.ending for session in self._sessions.values())
+
     def node_names(self) -> dict[int, str]:
         with self._changed:
             self._enforce_roster()

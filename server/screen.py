@@ -1,6 +1,7 @@
 """What a run shows in the terminal: a live table where there is one, and a line a round in a log."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import get_args
 
@@ -11,16 +12,24 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from fedwarden.cuts import Cut, cuts_in
 from fedwarden.figures_view import closing, in_brief
 from fedwarden.records import ClientRound, ClientSummary, Event, RoundRecord, RunSummary, Score
+from fedwarden.report.wording import INNOCENT_CAUSES, percent, round_list
+from fedwarden.statement import standing_of
+from fedwarden.terminal import tolerate_encoding
 from fedwarden.warden_settings import Baseline
 from fedwarden.wire import printable
 
-# `suspicion` sums up every test that votes; the report shows the others one by one.
+# `suspicion` sums up the judgement; the report shows each reading.
 _DETECTORS = ("median-du", *get_args(Baseline))
 _MOST_CLIENTS = 12
 _LOG_WIDTH = 130
-_STYLES = {"excluded": "red", "revoked": "red", "refused": "yellow", "held": "yellow", "overstated": "yellow"}
+_STYLES = {
+    **dict.fromkeys(("excluded", "revoked", "fraud"), "red"),
+    **dict.fromkeys(("refused", "held", "overstated"), "yellow"),
+    "unusual": "cyan",
+}
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -30,6 +39,7 @@ def plain(text: str, style: str = "") -> Text:
 
 class Screen:
     def __init__(self) -> None:
+        tolerate_encoding()
         self._console = Console(highlight=False)
         if not self._console.is_terminal:
             self._console.width = _LOG_WIDTH
@@ -66,9 +76,10 @@ class Screen:
         self._names |= {client.node_id: _name(client) for client in record.clients}
         self._progress.update(self._bar, completed=record.round)
         quality = in_brief(record.metrics)
-        shown = _most_suspect(record.clients)
+        cuts = cuts_in(record)
+        shown = _most_suspect(record.clients, cuts)
         if not self._console.is_terminal:
-            scores = ", ".join(map(_in_brief, shown))
+            scores = ", ".join(_in_brief(client, cuts) for client in shown)
             self.say(f"Round {record.round}/{self._rounds}: {quality} | {scores}")
         for event in record.events:
             self.event(event)
@@ -76,9 +87,13 @@ class Screen:
             if note not in self._notes:
                 self._notes.append(note)
                 self.say(f"Note, round {record.round}: {note}", "dim")
-        self._live.update(Group(self._progress, plain(quality), _scores(record, shown)), refresh=True)
+        self._live.update(Group(self._progress, plain(quality), _scores(record, shown, cuts)), refresh=True)
 
-    def verdicts(self, summary: RunSummary) -> None:
+    def verdicts(self, summary: RunSummary, rounds: Iterable[RoundRecord]) -> None:
+        cuts: dict[int, dict[int, Cut]] = defaultdict(dict)
+        for record in rounds:
+            for node, cut in cuts_in(record).items():
+                cuts[node][record.round] = cut
         table = _table("Verdicts")
         table.add_column("Client", overflow="fold")
         table.add_column("Verdict", max_width=14)
@@ -89,8 +104,16 @@ class Screen:
             size = f"{client.reported_size:,}" if client.reported_size else ""
             shares = f"{client.weight:.1%}", f"{client.audited_share:.1%}"
             verdict = _verdict(client) if summary.defence != "none" else plain("not judged")
-            table.add_row(plain(_name(client)), verdict, size, *shares, plain(" ".join(client.reasons)))
+            table.add_row(
+                plain(_name(client)), verdict, size, *shares, plain(_remarks(client, cuts[client.node_id]))
+            )
         self._console.print("", table, "")
+        if any(standing_of(client) == "unusual" for client in summary.clients):
+            self.say(
+                f"Unusual is no accusation. Innocent causes: {INNOCENT_CAUSES['unusual'].lower()}", "cyan"
+            )
+        if summary.mode == "observe":
+            self.say("Warden only observed: every valid update went into the model.", "bold")
         self._console.print(closing(summary), soft_wrap=True)
 
 
@@ -98,19 +121,26 @@ def _name(client: ClientRound | ClientSummary) -> str:
     return client.name or str(client.node_id)
 
 
-def _most_suspect(clients: list[ClientRound]) -> list[ClientRound]:
-    worst = sorted(clients, key=lambda client: (client.status == "used", -(client.suspicion or 0)))
+def _most_suspect(clients: list[ClientRound], cuts: Mapping[int, Cut]) -> list[ClientRound]:
+    worst = sorted(clients, key=lambda client: (_status(client, cuts) == "used", -(client.suspicion or 0)))
     return sorted(worst[:_MOST_CLIENTS], key=_name)
 
 
-def _in_brief(client: ClientRound) -> str:
+def _status(client: ClientRound, cuts: Mapping[int, Cut]) -> str:
+    if client.status != "used":
+        return client.status
+    cut = [f"cut to {cuts[client.node_id].kept:.0%}"] if client.node_id in cuts else []
+    return " ".join(["unusual"] * client.unusual + cut) or "used"
+
+
+def _in_brief(client: ClientRound, cuts: Mapping[int, Cut]) -> str:
     score = "" if client.suspicion is None else f" {_score(_overall(client))}"
-    status = "" if client.status == "used" and score else f" {client.status}"
+    status = f" {_status(client, cuts)}".removesuffix(" used" if score else "")
     reason = f" ({client.reason})" if client.status == "refused" else ""
     return f"{_name(client)}{score}{status}{reason}"
 
 
-def _scores(record: RoundRecord, shown: list[ClientRound]) -> Table:
+def _scores(record: RoundRecord, shown: list[ClientRound], cuts: Mapping[int, Cut]) -> Table:
     detectors = [name for name in _DETECTORS if any(name in client.scores for client in shown)]
     left_out = len(record.clients) - len(shown)
     table = _table("Score/threshold" + (f" ({left_out} less suspect clients not shown)" if left_out else ""))
@@ -120,7 +150,7 @@ def _scores(record: RoundRecord, shown: list[ClientRound]) -> Table:
         table.add_column(heading, justify="right", overflow="fold")
     for client in shown:
         scores = [_overall(client), *map(client.scores.get, detectors)] if detectors else []
-        status = Text(client.status, _STYLES.get(client.status, ""))
+        status = Text(_status(client, cuts), _STYLES.get(client.status, ""))
         table.add_row(plain(_name(client)), status, *map(_score, scores))
     return table
 
@@ -145,8 +175,15 @@ def _score(score: Score | None) -> Text:
 
 
 def _verdict(client: ClientSummary) -> Text:
-    if client.excluded:
-        return Text(f"excluded since round {client.excluded_since}", "red")
-    if client.overstated:
-        return Text("overstated", "yellow")
-    return Text("not flagged", "green") if client.judged else Text("not judged")
+    standing = standing_of(client)
+    return Text(standing, _STYLES.get(standing.split()[0], "green" if standing == "not flagged" else ""))
+
+
+def _remarks(client: ClientSummary, cuts: Mapping[int, Cut]) -> str:
+    remarks = list(client.reasons)
+    if cuts:
+        least = min(cut.kept for cut in cuts.values())
+        remarks.append(f"Its pull was cut in {round_list(list(cuts))}, at most to {percent(least)}.")
+    if client.forfeited_share:
+        remarks.append(f"It would have had {client.forfeited_share:.1%} of the reward.")
+    return " ".join(remarks)

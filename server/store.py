@@ -1,47 +1,32 @@
-"""A run's folder as its one server holds it: the lock, the checkpoint and the model."""
+"""A run's folder as its one server holds it: the lock, the checkpoint, and the signed files that follow."""
 
-import io
-from collections.abc import Callable, Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
 from filelock import FileLock, Timeout
 
+from fedwarden.credentials.signing import signed_document
 from fedwarden.errors import FedwardenError
-from fedwarden.files import replacing
+from fedwarden.files import make_private_folder, write_private
+from fedwarden.model_file import model_bytes, weights_hash
 from fedwarden.records import RoundRecord, RunSummary
-from fedwarden.run_folder import RunFolder
-from fedwarden.state_file import State, load_state, save_state
-
-CHECKPOINT, MODEL = "checkpoint.zip", "model.pt"
-
-
-@dataclass
-class Checkpoint:
-    """Everything that the next round depends on."""
-
-    terms: dict[str, Any]
-    """The settings that shape the result, which a resumed run must share."""
-    secret: int
-    model: dict[str, np.ndarray]
-    round: int = 0
-    defence: State | None = None
-    evaluation: State | None = None
-    orders_followed: int = 0
-    attended: int = 0
-    """How many hospitals were there in the last round. A resumed run gives as many time to return."""
+from fedwarden.run_folder import MODEL, SEAL, RunFolder
+from fedwarden.seal import SEALED_FILES, Seal, file_hash, link, signed_line
+from fedwarden.server.checkpoint import CHECKPOINT, Checkpoint
+from fedwarden.server.recovery import adopt, bring_in_line
+from fedwarden.server.statements import STATEMENTS, statement_file, statements
+from fedwarden.server.terms import SCENE, Terms
+from fedwarden.state_file import load_state
 
 
 @contextmanager
 def sole_server(run: Path) -> Iterator[None]:
     """Hold the folder against other processes. The system lets go of it when this one dies."""
     lock = FileLock(run / ".lock", is_singleton=True)
+    make_private_folder(run)
     try:
-        run.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except Timeout:
         raise FedwardenError(f"another server is running in {run}") from None
@@ -62,52 +47,100 @@ def stored_edition(run: Path) -> int | None:
 
 
 class RunStore:
-    """Use it inside `sole_server`."""
+    """Use it inside `sole_server`. `say` is told of files that were set aside or could not be replaced."""
 
-    def __init__(self, run: Path) -> None:
+    state: Checkpoint
+
+    def __init__(self, run: Path, federation: Path | None, say: Callable[[str], None]) -> None:
         self.folder = RunFolder(run)
-        self._checkpoint = run / CHECKPOINT
+        self._federation, self._say = federation, say
+        self._in_use: set[str] = set()
 
-    def open(self, first: Checkpoint, differences: Callable[[dict[str, Any]], str]) -> Checkpoint:
-        """The checkpoint to go on from: `first` in a new folder. A refused folder is left as it was."""
-        if not self._checkpoint.exists():
-            if self.folder.holds_run() or (self.folder.path / MODEL).exists():
+    def open(self, first: Callable[[], Checkpoint], differences: Callable[[Terms], str]) -> Checkpoint:
+        """The checkpoint to go on from: `first()` in a new folder. A refused folder is left as it was."""
+        run = self.folder.path
+        if not (run / CHECKPOINT).exists():
+            if self.folder.holds_run() or (run / MODEL).exists():
                 raise FedwardenError(
-                    f"{self.folder.path} holds results but no {CHECKPOINT} to resume from: "
-                    "choose another folder"
+                    f"{run} holds results but no {CHECKPOINT} to resume from: choose another folder"
                 )
-            save_state(self._checkpoint, vars(first))
-            return first
-        stored = self._load()
-        if changes := differences(stored.terms):
-            raise FedwardenError(
-                f"{self.folder.path} holds a run with other settings ({changes}): "
+            return self.take(first())
+        stored = Checkpoint.load(run)
+        if not stored.belongs_to(self._federation):
+            refusal = f"{run} holds a run of another federation: choose another folder with --out"
+        elif changes := differences(stored.terms):
+            refusal = (
+                f"{run} holds a run with other settings ({changes}): "
                 "restore them to resume it, or choose another folder"
             )
-        self.folder.keep_rounds(stored.round)
-        for draft in self.folder.path.glob(f".{CHECKPOINT}.*.part"):
-            draft.unlink()
-        return stored
+        else:
+            return self.take(stored)
+        if stored.round or any(self.folder.lines()):
+            raise FedwardenError(refusal)
+        return self.take(first())  # A start that came to nothing binds nobody.
 
-    def commit(self, checkpoint: Checkpoint, record: RoundRecord) -> None:
+    def take(self, state: Checkpoint) -> Checkpoint:
+        """Make `state` the folder's, and the folder agree with it."""
+        if not state.run:
+            state.take_identity(self._federation)
+            adopt(self.folder, state)
+        state.federation_folder = self._federation and str(self._federation)
+        self.state, self._own = state, state.credentials()
+        if place := bring_in_line(self.folder, state):
+            self._say(
+                f"Files that do not follow from the checkpoint of round {state.round} are kept in {place}."
+            )
+        state.save(self.folder.path)
+        self._on_disk = {name: file_hash(self.folder.path / name) for name in SEALED_FILES}
+        return state
+
+    def commit(self, record: RoundRecord) -> None:
         """The round counts once the checkpoint is in place; `open` drops a record that got ahead of it."""
-        self.folder.append(record)
-        save_state(self._checkpoint, vars(checkpoint))
+        line = signed_line(self._own, self.state.head, record)
+        self.folder.append_line(line)
+        self.state.head = link(self.state.head, line)
+        self.state.save(self.folder.path)
 
-    def publish(self, model: Mapping[str, np.ndarray], summary: RunSummary) -> None:
+    def publish(self, summary: RunSummary) -> None:
         """Write the files that follow from the checkpoint."""
-        # torch.save would turn a full disk into a RuntimeError that does not name it.
-        saved = io.BytesIO()
-        torch.save({key: torch.tensor(array) for key, array in model.items()}, saved)
-        with replacing(self.folder.path / MODEL) as file:
-            file.write(saved.getbuffer())
-        self.folder.write_summary(summary)
+        state = self.state
+        if summary.finished and state.summary != (stored := summary.model_dump_json()):
+            state.summary = stored
+            state.save(self.folder.path)
+        files = {MODEL: model_bytes(state.model)} | self.folder.files_of(summary)
+        hashes = {
+            name: hashlib.sha256(files[name]).hexdigest() if name in files else None for name in SEALED_FILES
+        }
+        # Sealed before and after, so that a kill in between leaves a folder that verifies.
+        self._seal(summary, {name: [hashes[name], self._on_disk[name]] for name in hashes})
+        in_use = self.folder.write(files)
+        for name in in_use.keys() if summary.finished else in_use.keys() - self._in_use:
+            remedy = "Close it, and start the server again" if summary.finished else "The run goes on"
+            self._say(f"Warning: {in_use[name]}. {remedy}.")
+        self._in_use = set(in_use)
+        self._on_disk = hashes | {name: self._on_disk[name] for name in in_use if not summary.finished}
+        self._seal(summary, {name: [self._on_disk[name]] for name in hashes})
+        if summary.finished and state.federation:
+            self._write_statements(summary)
 
-    def _load(self) -> Checkpoint:
-        advice = "Nothing was changed: put back a copy of it, or choose another folder"
-        try:
-            return Checkpoint(**load_state(self._checkpoint))
-        except FedwardenError as error:
-            raise FedwardenError(f"{error}. {advice}") from None
-        except TypeError:
-            raise FedwardenError(f"{self._checkpoint} is not a server's checkpoint. {advice}") from None
+    def _seal(self, summary: RunSummary, files: dict[str, list[str | None]]) -> None:
+        state = self.state
+        seal = Seal(
+            run=state.run,
+            rounds=state.round,
+            head=state.head,
+            finished=summary.finished,
+            decisions=len(summary.decisions),
+            unsigned_rounds=state.unsigned_rounds,
+            own_key=not state.federation,
+            scene=state.terms.get(SCENE, ""),
+            files=files,
+        )
+        write_private(self.folder.path / SEAL, signed_document(self._own, seal))
+
+    def _write_statements(self, summary: RunSummary) -> None:
+        run, state = self.folder.path, self.state
+        make_private_folder(run / STATEMENTS)
+        about = {"run": state.run, "record": state.head, "model": weights_hash(state.model)}
+        for statement in statements(summary, self.folder.records(), **about):
+            write_private(statement_file(run, statement.name), signed_document(self._own, statement))

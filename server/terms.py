@@ -10,6 +10,7 @@ from fedwarden.training_settings import TrainingSettings
 Terms = dict[str, Any]
 Section = TypeVar("Section", bound=StrictModel)
 
+SCENE = "the demo's clients and data"
 _SHAPE_THE_RESULT = {"task", "rounds", "seed", "defence", "strategy", "strategy_options", "participation"}
 
 
@@ -40,6 +41,7 @@ def changes(stored: Terms, settings: CoordinatorSettings, before: CoordinatorSet
     given = {f"training.{key}" for key in settings.training.model_fields_set}
     given |= {f"warden.{key}" for key in settings.warden.model_fields_set} | _SHAPE_THE_RESULT
     new = {key: value for key, value in terms_of(settings, settings.training).items() if key in given} | facts
+    old.setdefault("start_from", None)
     changed = [key for key in sorted(new) if old.get(key, new[key]) != new[key]]
     return "; ".join(f"{key} was {old[key]!r}, now {new[key]!r}" for key in changed)
 

@@ -1,5 +1,6 @@
 """A federation on loopback, with well-behaved nodes in threads and raw streams for the other kind."""
 
+import socket
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -15,6 +16,11 @@ from fedwarden.credentials import load_credentials, node_id_of
 from fedwarden.credentials.certificates import key_pem, pem
 
 LONG = 60
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def in_background(work):

@@ -64,10 +64,30 @@ def local_grid(folder, behaviours=("honest",) * 4):
     return LocalGrid(nodes, {number: f"h{number - 10}" for number in nodes})
 
 
-def serve(grid, out, secret=7, **config):
+def serve(grid, out, secret=7, federation=None, **config):
     own = {} if secret is None else {"secret": secret}
+    own |= {"federation": str(federation)} if federation else {}
     server_app(grid, Context(1, 1, own, RecordDict(), {"task": TASK, "rounds": 4, "out": str(out)} | config))
     return RunFolder(out)
+
+
+def before_round(grid, number, action):
+    """Call `action()` when `h0` is asked to train in that round."""
+    answer = grid.nodes[10]
+
+    def act_first(message):
+        asked = json.loads(message.content["config"]["instruction"])["round"]
+        if (asked, message.metadata.message_type) == (number, "train"):
+            action()
+        return answer(message)
+
+    grid.nodes[10] = act_first
+
+
+def files(folder):
+    return {
+        str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()
+    }
 
 
 def result(out):
@@ -85,13 +105,12 @@ class Command(subprocess.Popen):
 
     def __init__(self, log, *arguments, **environment):
         self.log = log
+        paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
         with log.open("w") as file:
             super().__init__(
                 [Path(sys.executable).with_name("fedwarden"), *map(str, arguments)],
                 cwd=log.parent,
-                env=os.environ
-                | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
-                | environment,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"} | environment,
                 stdout=file,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,

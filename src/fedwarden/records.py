@@ -1,5 +1,6 @@
 """What a run says about itself: verdicts, one record a round, and the closing summary."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -98,6 +99,22 @@ class ClientSummary(Verdict):
     behaviour: str | None = None
 
 
+class Decision(_Record):
+    """The coordinator's word after the run."""
+
+    kind: Literal["appeal", "fraud"]
+    node_id: int
+    name: str
+    reason: str
+    size: int | None = None
+    at: datetime
+
+    def in_words(self) -> str:
+        what = "upheld its appeal" if self.kind == "appeal" else "recorded a fraud"
+        size = f", with a true size of {self.size:,}" if self.size else ""
+        return f"On {self.at:%Y-%m-%d} the coordinator {what}{size}: {self.reason}"
+
+
 class RunSummary(_Record):
     format: int = RECORD_FORMAT
     finished: bool = False
@@ -105,6 +122,9 @@ class RunSummary(_Record):
     task: str | None = None
     task_edition: int = 1
     defence: str = "warden"
+    mode: Literal["enforce", "observe"] = "enforce"
+    origin: str | None = None
+    """The run or model file that it started from."""
     seed: int | None = None
     synthetic: bool = False
     test_error: float | None = None
@@ -114,3 +134,4 @@ class RunSummary(_Record):
     """Rows are true classes, columns predicted ones."""
     figures: Figures | None = None
     clients: list[ClientSummary] = []
+    decisions: list[Decision] = []

@@ -1,35 +1,25 @@
-"""A run's folder: rounds.jsonl with one record a line, summary.json and rewards.csv."""
+"""A run's folder: rounds.jsonl with one record a line, summary.json and the reward tables."""
 
-import csv
-import io
 import mmap
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from fedwarden.errors import FedwardenError
-from fedwarden.files import replacing
+from fedwarden.files import FileInUse, make_private_folder, private_mode, write_private
 from fedwarden.records import RECORD_FORMAT, RoundRecord, RunSummary
+from fedwarden.reward_tables import ledger_table, rewards_table
 from fedwarden.strict import explain
 
-_Stored = TypeVar("_Stored", RoundRecord, RunSummary)
+ROUNDS, SUMMARY, REWARDS, LEDGER = "rounds.jsonl", "summary.json", "rewards.csv", "ledger.csv"
+MODEL, REPORT, SEAL = "model.pt", "report.html", "seal.json"
 
-_REWARD_FIGURES = (
-    "reported_size",
-    "estimated_size",
-    "overstated",
-    "excluded",
-    "reported_share",
-    "audited_share",
-)
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_NUMBER_OR_DATE = re.compile(r"\s*\.?\d[\d\s.,:/%eE+-]*")
-_EXACT_INTEGER = re.compile(r"0|[1-9]\d{0,10}")
+_Stored = TypeVar("_Stored", RoundRecord, RunSummary)
 
 
 class RunFolder:
@@ -40,44 +30,56 @@ class RunFolder:
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
-        self.rounds_file = self.path / "rounds.jsonl"
-        self.summary_file = self.path / "summary.json"
-        self.rewards_file = self.path / "rewards.csv"
+        self.rounds_file = self.path / ROUNDS
+        self.summary_file = self.path / SUMMARY
+        self.rewards_file = self.path / REWARDS
 
     def holds_run(self) -> bool:
-        with _explained("read", self.path):
+        with explained("read", self.path):
             return self.rounds_file.exists() or self.summary_file.exists()
 
     def append(self, record: RoundRecord) -> None:
         """Add a round. It is on disk when this returns."""
-        with _explained("write", self.rounds_file):
-            self.path.mkdir(parents=True, exist_ok=True)
-            with self.rounds_file.open("a+b") as file:
-                _drop_torn_line(file)
-                file.write(record.model_dump_json().encode() + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
+        self.append_line(record.model_dump_json().encode() + b"\n")
+
+    def append_line(self, line: bytes) -> None:
+        make_private_folder(self.path)
+        mode = private_mode(self.path)
+        with (
+            explained("write", self.rounds_file),
+            open(self.rounds_file, "a+b", opener=lambda name, flags: os.open(name, flags, mode)) as file,
+        ):
+            _drop_torn_line(file)
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
 
     def rounds(self) -> list[RoundRecord]:
-        self._require_run()
-        return [record for record, _ in self.stream()]
+        self.require_run()
+        return list(self.records())
 
-    def stream(self, offset: int = 0) -> Iterator[tuple[RoundRecord, bytes]]:
-        """Each round from byte `offset` on, with the line that holds it."""
-        with _explained("read", self.rounds_file):
-            if not self.rounds_file.exists():
+    def records(self) -> Iterator[RoundRecord]:
+        return (record for record, _ in self.stream())
+
+    def stream(self, offset: int = 0, end: int | None = None) -> Iterator[tuple[RoundRecord, bytes]]:
+        """Each round between these bytes, with the line that holds it."""
+        after = f" after byte {offset}" if offset else ""
+        for number, line in enumerate(self.lines(offset), start=1):
+            offset += len(line)
+            if end is not None and offset > end:
                 return
-            with self.rounds_file.open("rb") as file:
-                file.seek(offset)
-                for number, line in enumerate(file, start=1):
-                    if not line.endswith(b"\n"):
-                        return
-                    after = f" after byte {offset}" if offset else ""
-                    yield _parse(RoundRecord, line, f"{self.rounds_file}, line {number}{after},"), line
+            yield _parse(RoundRecord, line, f"{self.rounds_file}, line {number}{after},"), line
+
+    def lines(self, offset: int = 0) -> Iterator[bytes]:
+        with explained("read", self.rounds_file):
+            if self.rounds_file.exists():
+                with self.rounds_file.open("rb") as file:
+                    file.seek(offset)
+                    yield from takewhile(lambda line: line.endswith(b"\n"), file)
 
     def has_line(self, line: bytes, *, ending_at: int) -> bool:
         """Whether a line from `stream` is still in its place, so that reading can go on after it."""
-        with _explained("read", self.rounds_file):
+        with explained("read", self.rounds_file):
             if not self.rounds_file.exists():
                 return False
             with self.rounds_file.open("rb") as file:
@@ -92,28 +94,39 @@ class RunFolder:
                 break
             kept += len(line)
         if self.rounds_file.exists():
-            with _explained("write", self.rounds_file):
+            with explained("write", self.rounds_file):
                 os.truncate(self.rounds_file, kept)
 
     def write_summary(self, summary: RunSummary) -> None:
-        """Write summary.json, and the clients' reward shares to rewards.csv."""
-        with _explained("write", self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-        with replacing(self.rewards_file) as file:
-            # Excel reads a file without the byte order mark in the local code page.
-            file.write(_rewards(summary).encode("utf-8-sig"))
-        with replacing(self.summary_file) as file:
-            file.write(summary.model_dump_json(indent=2).encode() + b"\n")
+        """Write summary.json, and the reward tables that follow from it."""
+        for problem in self.write(self.files_of(summary)).values():
+            raise problem
+
+    def files_of(self, summary: RunSummary) -> dict[str, bytes]:
+        ledger = {LEDGER: ledger_table(summary, self.records())} if summary.finished else {}
+        stored = summary.model_dump_json(indent=2).encode() + b"\n"
+        return ledger | {REWARDS: rewards_table(summary), SUMMARY: stored}
+
+    def write(self, files: Mapping[str, bytes]) -> dict[str, FileInUse]:
+        """Write all that can be, and give those that another program holds open."""
+        make_private_folder(self.path)
+        in_use = {}
+        for name, content in files.items():
+            try:
+                write_private(self.path / name, content)
+            except FileInUse as problem:
+                in_use[name] = problem
+        return in_use
 
     def summary(self) -> RunSummary:
         """The stored summary, or an empty, unfinished one where the run has written only rounds."""
-        self._require_run()
+        self.require_run()
         if not self.summary_file.exists():
             return RunSummary()
-        with _explained("read", self.summary_file):
+        with explained("read", self.summary_file):
             return _parse(RunSummary, self.summary_file.read_bytes(), str(self.summary_file))
 
-    def _require_run(self) -> None:
+    def require_run(self) -> None:
         if self.holds_run():
             return
         if self.path.is_dir():
@@ -145,7 +158,7 @@ def _require_format(version: int, source: str) -> None:
 
 
 @contextmanager
-def _explained(verb: str, path: Path) -> Iterator[None]:
+def explained(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -157,19 +170,3 @@ def _drop_torn_line(file: BinaryIO) -> None:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as stored:
             whole = stored.rfind(b"\n") + 1
         file.truncate(whole)
-
-
-def _rewards(summary: RunSummary) -> str:
-    table = io.StringIO()
-    writer = csv.writer(table)
-    writer.writerow(["node_id", "name", *_REWARD_FIGURES])
-    for client in summary.clients:
-        figures = [getattr(client, column) for column in _REWARD_FIGURES]
-        writer.writerow([_as_text(str(client.node_id)), _as_text(client.name), *figures])
-    return table.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """Lead with an apostrophe where a spreadsheet would run the cell, round it or make a date of it."""
-    altered = _NUMBER_OR_DATE.fullmatch(cell) and not _EXACT_INTEGER.fullmatch(cell)
-    return f"'{cell}" if altered or _FORMULA.match(cell) else cell

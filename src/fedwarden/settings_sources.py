@@ -20,6 +20,8 @@ SETTINGS_FORMAT = 1
 MAX_FILE_BYTES = 1 << 16
 PREFIX = "FEDWARDEN_"
 _NOT_SETTINGS = ("FEDWARDEN_TEST_", "FEDWARDEN_COMPOSE_")
+# What Kubernetes sets in every pod for a service whose name begins with fedwarden.
+_INJECTED = re.compile(r"\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)")
 _SECTIONS = ("training", "warden")
 _TABLES = ("strategy_options", "warden.baselines", "behaviour")
 
@@ -127,7 +129,9 @@ def _from_environment(model: type[StrictModel]) -> Source:
     given = {
         name.removeprefix(PREFIX).replace("__", "."): value
         for name, value in os.environ.items()
-        if name.startswith(PREFIX) and not name.startswith(_NOT_SETTINGS)
+        if name.startswith(PREFIX)
+        and not name.startswith(_NOT_SETTINGS)
+        and not _INJECTED.match(f"{name}={value}")
     }
     values = _by_key("the environment", given)
     for key in values:

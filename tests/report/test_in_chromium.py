@@ -10,7 +10,7 @@ from fedwarden.report.page import write_report
 from fedwarden.run_folder import RunFolder
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=20_000)
 
 ODD_NAMES = [
     "<script>document.title='ran'</script>",
@@ -67,9 +67,25 @@ def test_a_finished_run_of_five(page, show, tmp_path):
     run = invent_run(tmp_path, hospitals(5), 30)
     show(run)
     expect(page.locator("h1")).to_have_text("1 of 5 clients is excluded; 1 overstates its size")
-    for text in ("Excluded since round 10", WHY_EXCLUDED, WHY_OVERSTATED, "Synthetic data", "10.4%"):
+    for text in ("Excluded since round 10", "Size overstated", "Synthetic data", "Unsigned"):
         expect(page.get_by_text(text).first).to_be_in_viewport()
-    expect(page.locator("#metrics .chart").first).to_be_in_viewport()
+    excluded = page.locator(".finding.excluded")
+    expect(excluded.locator("dd")).to_contain_text(
+        [
+            "In rounds 8–30 its updates departed",
+            "Strong: over the limit in 23 of 23 rounds from round 8 on",
+            "rounds 1–7 are in the model. Those of rounds 8–30 were kept out",
+            "It gets",
+            "Labels that are swapped",
+            f'fedwarden appeal {tmp_path} hospital-1 --reason "WHY"',
+        ]
+    )
+    expect(excluded.get_by_text(WHY_EXCLUDED)).to_be_hidden()
+    excluded.get_by_text("The figures behind it").click()
+    expect(excluded.get_by_text(WHY_EXCLUDED)).to_be_visible()
+    then = run.rounds()[9].clients[0].scores["drift"].value
+    expect(excluded.locator(".readings li").nth(1)).to_have_text(f"drift {then:.3g} / 2")
+    expect(page.locator(".tiles")).to_contain_text("10.4%")
     expect(page.locator("#metrics .legend li")).to_contain_text(["excluded", "repaired"])
     expect(page.locator("#baselines figcaption")).to_contain_text(["FoolsGold", "STD-NUM-DAGMM"])
     expect(page.locator("#clients .over")).to_have_count(1)
@@ -87,6 +103,28 @@ def test_a_finished_run_of_five(page, show, tmp_path):
     assert cells(page, "#confusion", "V")[-2:] == [str(support), f"{90 / support:.1%}"]
     page.set_viewport_size({"width": 390, "height": 800})
     assert fits_across(page)
+
+
+def test_an_unusual_client_is_no_alarm_and_every_cut_is_listed(page, show, tmp_path):
+    run = RunFolder(tmp_path)
+    for number in (1, 2, 3):
+        entries = [
+            {"name": "paced", "weight": 0.25, "clipped_to": 1.2 - number / 5, "unusual": number > 1},
+            {"name": "giant", "weight": 0.5, "reported_size": 800},
+            {"name": "plain", "weight": 0.25},
+        ]
+        usual = {"status": "used", "reported_size": 100, "suspicion": 0.5}
+        clients = [ClientRound(node_id=node, **usual | entry) for node, entry in enumerate(entries)]
+        run.append(RoundRecord(round=number, clients=clients))
+    show(run)
+    expect(page.locator("h1")).to_have_text("No client is excluded")
+    expect(page.locator(".finding")).to_have_class("finding unusual")
+    expect(page.locator(".finding dd")).to_contain_text(
+        ["rounds 2–3", "accused of nothing", "at most to 60.0%", "other equipment", "strategy.exclude(0,"]
+    )
+    assert cells(page, "#cuts", "paced")[1:] == ["rounds 2–3, at most to 60.0%", "–"]
+    assert cells(page, "#cuts", "giant")[1:] == ["–", "rounds 1–3, at most to 62.5%"]
+    assert page.locator("#cuts .name").count() == 2
 
 
 def test_two_hundred_clients_show_the_excluded_on_the_first_screen(page, show, tmp_path):
@@ -155,7 +193,7 @@ def test_an_open_page_follows_the_run_to_its_end(page, tmp_path):
         ClientRound(node_id=index, name=name, status="used") for index, name in enumerate(hospitals(30))
     ]
     run.append(RoundRecord(round=1, clients=clients))
-    with serve_report(tmp_path) as url:
+    with serve_report(tmp_path, private=True) as url:
         page.goto(url)
         page.locator("#more-clients summary").click()
         clients[0].status = "excluded"

@@ -62,6 +62,13 @@ def test_loopback_names_work_on_any_published_port(served, host):
     assert "private" in ask(served, Host=host)[1]
 
 
+def test_a_private_page_needs_the_key_in_its_address(tmp_path):
+    with serve_report(tmp_path, private=True) as url:
+        path = urlsplit(url).path
+        assert len(path) > 20
+        assert [ask(url, one)[0] for one in (path, "/", path[:-1], "/%C3%A9")] == [200, 404, 404, 404]
+
+
 def test_it_only_reads(served):
     assert ask(served, method="HEAD")[:2] == (200, "")
     assert ask(served, method="POST")[0] == 501

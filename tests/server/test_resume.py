@@ -3,7 +3,7 @@ import os
 from itertools import count
 
 import pytest
-from run_kit import blobs, local_grid, result, serve
+from run_kit import blobs, files, local_grid, result, serve
 
 from fedwarden.errors import FedwardenError
 from fedwarden.server.orders import give_order
@@ -32,10 +32,6 @@ def stopped_at_write(number, monkeypatch, *args, failure=Killed, **config):
         except Killed:
             return True
     return False
-
-
-def files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.cli.demo_settings import read_demo_settings
+from fedwarden.deployment_settings import ClientSettings, ServerSettings
 from fedwarden.errors import FedwardenError
-from fedwarden.settings import Cast, ClientSettings, DemoSettings, RunSettings, ServerSettings
+from fedwarden.settings import Cast, DemoSettings, RunSettings
 from fedwarden.settings_sources import as_config, keys_of, read_settings, user_sources
 from fedwarden.training_settings import TrainingSettings
 

@@ -6,12 +6,16 @@ from typing import Annotated
 import typer
 
 from fedwarden.cli import run_options as shared
+from fedwarden.cli.server import Monitor
 
 
 def client(
     server: Annotated[str | None, typer.Option(help="The coordinator's HOST:PORT.")] = None,
     credentials: Annotated[Path | None, typer.Option(help="The folder from `fedwarden enrol`.")] = None,
     data: Annotated[Path | None, typer.Option(help="This hospital's records. They stay here.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the final model and this hospital's signed statement.")
+    ] = None,
     task: shared.TaskName = None,
     channel: shared.Channel = None,
     annotator: shared.Annotator = None,
@@ -21,6 +25,7 @@ def client(
         str | None,
         typer.Option(help="For drills: an attack, such as sleeper:start=10.", show_default="honest"),
     ] = None,
+    monitor: Monitor = None,
     settings: shared.SettingsFile = None,
     assignments: shared.Assignments = None,
 ) -> None:

@@ -8,8 +8,22 @@ from typing import Annotated
 
 import typer
 
-from fedwarden.cli import bench, client, data, demo, enrol, federation, flower, predict, report, server
+from fedwarden.cli import (
+    bench,
+    client,
+    data,
+    decisions,
+    demo,
+    enrol,
+    federation,
+    flower,
+    predict,
+    report,
+    server,
+    verify,
+)
 from fedwarden.errors import FedwardenError
+from fedwarden.terminal import tolerate_encoding
 
 app = typer.Typer(
     help="Federated learning for hospitals that cannot take each other's word.",
@@ -37,7 +51,20 @@ def _before_any_command(
     os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 
-for _module in (demo, server, client, federation, enrol, data, predict, report, bench, flower):
+for _module in (
+    demo,
+    server,
+    decisions,
+    client,
+    federation,
+    enrol,
+    data,
+    predict,
+    report,
+    verify,
+    bench,
+    flower,
+):
     _module.register(app)
 
 
@@ -51,6 +78,7 @@ def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 
 def main() -> None:
     sys.unraisablehook = _repeat_lost_interrupt
+    tolerate_encoding()
     try:
         app()
     except FedwardenError as error:

@@ -13,9 +13,15 @@ def report(
     ] = None,
 ) -> None:
     """Write a run's report as one HTML page, and print its path."""
-    from fedwarden.report.page import write_report
+    from fedwarden.errors import FedwardenError
+    from fedwarden.report.page import write_checked_report
 
-    typer.echo(write_report(run, out))
+    page, problems = write_checked_report(run, out)
+    typer.echo(page)
+    if problems:
+        raise FedwardenError(
+            f"{run} is not as it was signed: {'; '.join(problems)}. The page shows only what was"
+        )
 
 
 def register(app: typer.Typer) -> None:

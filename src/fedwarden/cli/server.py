@@ -10,6 +10,9 @@ from fedwarden.cli import run_options as shared
 Run = Annotated[Path, typer.Argument(help="The run's folder.")]
 Name = Annotated[str, typer.Argument(help="The hospital's enrolled name.")]
 Reason = Annotated[str, typer.Option(help="Why, for the record.")]
+Monitor = Annotated[
+    str | None, typer.Option(help="HOST:PORT for /health, /ready and /metrics.", show_default="none")
+]
 
 
 def server(
@@ -21,6 +24,7 @@ def server(
         typer.Option(help="HOST:PORT. Remote hospitals need 0.0.0.0:PORT.", show_default="127.0.0.1:9443"),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder.", show_default="runs/server")] = None,
+    start_from: shared.StartFrom = None,
     task: shared.TaskName = None,
     rounds: shared.Rounds = None,
     seed: shared.Seed = None,
@@ -40,6 +44,7 @@ def server(
     strategy: shared.Strategy = None,
     participation: shared.Participation = None,
     report_port: shared.ReportPort = None,
+    monitor: Monitor = None,
     settings: shared.SettingsFile = None,
     assignments: shared.Assignments = None,
 ) -> None:
@@ -52,11 +57,9 @@ def server(
         ServerSettings, *user_sources(ServerSettings, settings, options, assignments or ())
     )
 
-    from fedwarden.server.serve import coordinate, listening, private_secret
+    from fedwarden.server.serve import serve
 
-    secret = private_secret(chosen.federation, chosen.seed)
-    with listening(chosen) as grid:
-        coordinate(grid, chosen, secret)
+    serve(chosen)
 
 
 def exclude(run: Run, name: Name, reason: Reason) -> None:

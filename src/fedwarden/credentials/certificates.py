@@ -51,8 +51,8 @@ def fingerprint(key: PublicKey) -> str:
     return hashlib.sha256(der).digest()[:16].hex("-", 2)
 
 
-def check_fingerprint(key: PublicKey, expected: str | None, source: object) -> None:
-    found = fingerprint(key)
+def check_fingerprint(key: PublicKey | str, expected: str | None, source: object) -> None:
+    found = key if isinstance(key, str) else fingerprint(key)
     if expected is not None and re.sub(r"\W", "", expected).lower() != found.replace("-", ""):
         raise FedwardenError(f"{source} has the fingerprint {found}, not {expected!r}")
 

@@ -12,9 +12,11 @@ from filelock import FileLock
 from fedwarden.credentials import certificates
 from fedwarden.credentials.certificates import Authority, PublicKey, pem
 from fedwarden.credentials.hospital import Credentials, Enrolment
+from fedwarden.credentials.mailed import blocks
 from fedwarden.credentials.roster import ROSTER, Member, Roster, check_name, node_id_of, read_roster
-from fedwarden.credentials.storage import SECRET, load, make_private_folder, save
+from fedwarden.credentials.storage import SECRET, load, save
 from fedwarden.errors import FedwardenError
+from fedwarden.files import make_private_folder
 
 AUTHORITY_KEY = "authority.key"
 AUTHORITY_CERTIFICATE = "authority.crt"
@@ -138,7 +140,10 @@ def _certified(folder: Path, name: str, key: PublicKey, days: float, former_keys
 
 def _read_request(path: Path, fingerprint: str | None) -> tuple[str, PublicKey]:
     def parse(content: bytes) -> tuple[str, PublicKey]:
-        request = x509.load_pem_x509_csr(content)
+        found = blocks(content, "CERTIFICATE REQUEST")
+        if len(found) > 1:
+            raise FedwardenError(f"{path} holds {len(found)} different requests: give a file with one")
+        request = x509.load_der_x509_csr(b"".join(found))
         if not request.is_signature_valid:
             raise ValueError("its sender does not hold the key")
         return certificates.common_name(request), request.public_key()

@@ -1,5 +1,7 @@
 """A hospital's side of enrolment. Its key is made here and stays here."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,9 +9,11 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from fedwarden.credentials import certificates
+from fedwarden.credentials.mailed import blocks
 from fedwarden.credentials.roster import check_name
-from fedwarden.credentials.storage import SECRET, Document, load, make_private_folder, save
+from fedwarden.credentials.storage import SECRET, Document, load, save
 from fedwarden.errors import FedwardenError
+from fedwarden.files import make_private_folder
 
 KEY = "hospital.key"
 ENROLMENT = "enrolment.json"
@@ -77,20 +81,34 @@ def accept_enrolment(folder: Path, answer: Path, *, fingerprint: str | None = No
 
 
 def load_credentials(folder: Path) -> Credentials:
+    credentials = enrolled_credentials(folder)
+    credentials.check_date("ask the coordinator to renew it")
+    return credentials
+
+
+def enrolled_credentials(folder: Path) -> Credentials:
+    """Also when they have expired."""
     if not (folder / ENROLMENT).exists():
         step = "accept" if (folder / KEY).exists() else "request"
         raise FedwardenError(f"{folder} holds no enrolment yet: see `fedwarden enrol {step} --help`")
-    credentials = _read(folder, folder / ENROLMENT)[1]
-    credentials.check_date("ask the coordinator to renew it")
-    return credentials
+    return _read(folder, folder / ENROLMENT)[1]
 
 
 def load_key(folder: Path) -> certificates.Key:
     return load(folder / KEY, "a hospital's key", certificates.parse_key)
 
 
+def _from_mail(text: bytes) -> Enrolment | None:
+    """None for a file that is still the JSON that was sent, or that holds no enrolment."""
+    with suppress(ValueError):
+        json.loads(text)
+        return None
+    found = [certificates.pem(x509.load_der_x509_certificate(der)) for der in blocks(text, "CERTIFICATE")]
+    return Enrolment(certificate=found[0].decode(), authority=found[1].decode()) if len(found) == 2 else None
+
+
 def _read(folder: Path, path: Path) -> tuple[Enrolment, Credentials]:
-    enrolment = Enrolment.read(path, "an enrolment")
+    enrolment = load(path, "an enrolment", _from_mail) or Enrolment.read(path, "an enrolment")
     try:
         certificate = x509.load_pem_x509_certificate(enrolment.certificate.encode())
         authority = x509.load_pem_x509_certificate(enrolment.authority.encode())

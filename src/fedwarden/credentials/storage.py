@@ -37,13 +37,6 @@ def save(path: Path, content: bytes, mode: int = 0o644) -> None:
         file.write(content)
 
 
-def make_private_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise FedwardenError(f"cannot create {folder}: {error.strerror}") from None
-
-
 class Document(StrictModel):
     """A JSON file that says which version of its format it follows."""
 

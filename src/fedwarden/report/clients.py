@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from fedwarden.records import ClientSummary, RunSummary
 from fedwarden.report.history import History, Trail
 
-_STANDINGS = ("excluded", "overstated", "held", "revoked", "suspect", "clear", "unjudged")
+_STANDINGS = (
+    "fraud",
+    "excluded",
+    "overstated",
+    "revoked",
+    "unusual",
+    "appeal",
+    "held",
+    "suspect",
+    "clear",
+    "unjudged",
+)
 _WARM = ("#c62828", "#e67700", "#a626a4", "#8d5524")
 _COOL = ("#1f6fb2", "#12958a", "#6c7ae0", "#5a9e3a", "#4db3dd", "#37474f", "#1a3a8a", "#90a4ae")
 
@@ -21,12 +32,18 @@ class Client:
 
     @property
     def standing(self) -> str:
+        if self.verdict.decision == "fraud":
+            return "fraud"
         if self.verdict.excluded:
             return "excluded"
         if self.verdict.overstated:
             return "overstated"
-        if self.trail.revoked:
+        if self.verdict.decision:
+            return "appeal"
+        if self.revoked:
             return "revoked"
+        if self.verdict.unusual:
+            return "unusual"
         if self.trail.last_status == "held":
             return "held"
         if self.trail.suspicion is None:
@@ -34,12 +51,20 @@ class Client:
         return "suspect" if self.trail.suspicion > 1 else "clear"
 
     @property
+    def revoked(self) -> bool:
+        return self.verdict.revoked or self.trail.revoked
+
+    @property
+    def has_finding(self) -> bool:
+        return _STANDINGS.index(self.standing) < _STANDINGS.index("held")
+
+    @property
     def flagged(self) -> bool:
         return self.verdict.excluded or self.verdict.overstated
 
     @property
     def group(self) -> str:
-        return self.standing if self.flagged else "other"
+        return "excluded" if self.verdict.excluded else "overstated" if self.flagged else "other"
 
     @property
     def notable(self) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedwarden.cuts import Cut, cuts_in
 from fedwarden.records import ClientRound, Event, RoundRecord, Score, Verdict
 from fedwarden.run_folder import RunFolder
 
@@ -31,6 +32,15 @@ class Readings:
         return np.array(self._packed).reshape(-1, 4).T
 
 
+@dataclass(frozen=True)
+class Grounds:
+    """What stood on the record in the round of a verdict."""
+
+    round: int
+    text: str
+    scores: dict[str, Score]
+
+
 @dataclass
 class Trail:
     """What the rounds say about one client."""
@@ -45,6 +55,22 @@ class Trail:
     last_reason: dict[str, str] = field(default_factory=dict)
     """By status."""
     last_status: str = ""
+    suspect: dict[int, float] = field(default_factory=dict)
+    """Its suspicion in the rounds in which that was over 1."""
+    unusual: list[int] = field(default_factory=list)
+    flagged: list[int] = field(default_factory=list)
+    """The rounds in which the size audit flagged it."""
+    cuts: dict[int, Cut] = field(default_factory=dict)
+    evidence: dict[str, Grounds] = field(default_factory=dict)
+    """By the kind of event."""
+    _sizes: array = field(default_factory=lambda: array("d"))
+
+    def sizes(self) -> list[tuple[int, float]]:
+        """Each round with the size reported in it."""
+        return list(zip(map(int, self._sizes[::2]), self._sizes[1::2], strict=True))
+
+    def cut_to(self, part: str) -> dict[int, float]:
+        return {round: share for round, cut in self.cuts.items() if (share := getattr(cut, part)) < 1}
 
     def take_part(self, round: int, client: ClientRound) -> None:
         verdict = self.verdict
@@ -55,8 +81,15 @@ class Trail:
             self.last_reason[client.status] = client.reason
         if client.suspicion is not None:
             self.suspicion = client.suspicion
+            if client.suspicion > 1:
+                self.suspect[round] = client.suspicion
         if client.reported_size is not None:
-            verdict.reported_size = client.reported_size
+            verdict.reported_size, verdict.unusual = client.reported_size, client.unusual
+            self._sizes.extend((round, client.reported_size))
+        if client.unusual:
+            self.unusual.append(round)
+        if client.overstated:
+            self.flagged.append(round)
         if client.estimated_size is not None:
             verdict.estimated_size = client.estimated_size
         if client.status == "excluded" and not verdict.excluded:
@@ -67,6 +100,7 @@ class Trail:
                 self._readmit()
 
     def undergo(self, round: int, event: Event) -> None:
+        self.evidence[event.kind] = Grounds(round, event.text, dict(self.scores))
         if event.kind == "excluded":
             self._exclude(round, event.text)
         elif event.kind == "readmitted":
@@ -98,12 +132,13 @@ class History:
         self._bytes_read = 0
         self._last_line = b""
 
-    def caught_up(self, folder: RunFolder) -> "History":
+    def caught_up(self, folder: RunFolder, end: int | None = None) -> "History":
         """This history with the folder's new rounds, or a fresh one if a resume rewrote the old ones."""
         history = self
-        if self._last_line and not folder.has_line(self._last_line, ending_at=self._bytes_read):
+        too_far = end is not None and end < self._bytes_read
+        if too_far or (self._last_line and not folder.has_line(self._last_line, ending_at=self._bytes_read)):
             history = History()
-        for record, line in folder.stream(history._bytes_read):
+        for record, line in folder.stream(history._bytes_read, end):
             history._add(record)
             history._bytes_read += len(line)
             history._last_line = line
@@ -131,6 +166,8 @@ class History:
                 self.suspicion.add(trail.row, round, client.suspicion, 1.0)
             for detector, score in client.scores.items():
                 self.scores[detector].add(trail.row, round, score.value, score.threshold)
+        for node_id, cut in cuts_in(record).items():
+            self.clients[node_id].cuts[round] = cut
         for event in record.events:
             self.events.append((round, event))
             if event.node_id in self.clients:

@@ -13,7 +13,7 @@ function show(html) {
 
 async function refresh() {
   try {
-    const reply = await fetch("/", { headers: { "If-None-Match": version } });
+    const reply = await fetch(location.pathname, { headers: { "If-None-Match": version } });
     const body = await reply.text();
     if (reply.ok) {
       version = reply.headers.get("ETag");

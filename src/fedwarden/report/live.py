@@ -14,10 +14,10 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from fedwarden.errors import FedwardenError
-from fedwarden.records import RunSummary
 from fedwarden.report.history import History
 from fedwarden.report.page import render
-from fedwarden.run_folder import RunFolder
+from fedwarden.run_folder import SEAL, RunFolder
+from fedwarden.seal import inspect_run
 
 _LOOPBACK_NAMES = {"127.0.0.1", "localhost", "[::1]"}
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
@@ -25,16 +25,22 @@ _FAREWELL_SECONDS = 5.0
 
 
 @contextmanager
-def serve_report(folder: Path | str, host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
-    """Serve the report of the run in `folder`, which need not exist yet, and give its URL."""
+def serve_report(
+    folder: Path | str, host: str = "127.0.0.1", port: int = 0, *, private: bool = False
+) -> Iterator[str]:
+    """Serve the report of the run in `folder`, which need not exist yet, and give its URL.
+
+    With `private` the URL holds a random key, so other users of the machine cannot open it.
+    """
+    path = f"/{secrets.token_urlsafe(18)}" if private else "/"
     try:
-        server = _Server(host, port, _Page(RunFolder(folder)))
+        server = _Server(host, port, path, _Page(RunFolder(folder)))
     except (OSError, OverflowError) as error:
         raise FedwardenError(f"cannot serve the report on {host}, port {port}: {error}") from error
     with server:
         threading.Thread(target=server.serve_forever, name="fedwarden-report", daemon=True).start()
         try:
-            yield f"http://{server.name}:{server.server_address[1]}/"
+            yield f"http://{server.name}:{server.server_address[1]}{path}"
             server.let_reader_catch_up()
         finally:
             server.shutdown()
@@ -49,7 +55,7 @@ class _Page:
 
     def version(self) -> str:
         stamps = []
-        for path in (self._run.rounds_file, self._run.summary_file):
+        for path in (self._run.rounds_file, self._run.summary_file, self._run.path / SEAL):
             with suppress(OSError):
                 stat = path.stat()
                 stamps += [stat.st_ino, stat.st_size, stat.st_mtime_ns]
@@ -60,9 +66,9 @@ class _Page:
         with self._drawing:
             version = self.version()
             if version != self._drawn[0]:
-                summary = self._run.summary() if self._run.holds_run() else RunSummary()
-                self._history = self._history.caught_up(self._run)
-                page = render(self._run, summary, self._history, nonce=secrets.token_urlsafe())
+                found = inspect_run(self._run)
+                self._history = self._history.caught_up(self._run, found.sound_bytes)
+                page = render(self._run, found, self._history, nonce=secrets.token_urlsafe())
                 self._drawn = (version, page.encode())
             return self._drawn
 
@@ -71,12 +77,12 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, host: str, port: int, page: _Page) -> None:
+    def __init__(self, host: str, port: int, path: str, page: _Page) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         reachable = _EVERY_ADDRESS.get(host, host).lower()
         self.name = f"[{reachable}]" if ":" in reachable else reachable
-        self.page = page
+        self.path, self.page = path, page
         self._polled = threading.Condition()
         self._last_poll = (-float("inf"), "")
 
@@ -103,8 +109,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if not self._names_this_machine():
             self._say(HTTPStatus.FORBIDDEN, f"Open this report as {self.server.name} or localhost.")
-        elif self.path.partition("?")[0] != "/":
-            self._say(HTTPStatus.NOT_FOUND, "Only the report, at /, is served here.")
+        elif not secrets.compare_digest(self.path.partition("?")[0].encode(), self.server.path.encode()):
+            self._say(
+                HTTPStatus.NOT_FOUND, "Only the report is served here, at the address that was printed."
+            )
         else:
             self._send_page()
 

@@ -11,6 +11,15 @@ _UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff
 _LONGEST_TEXT = 1500
 _MOST_SPANS = 4
 
+INNOCENT_CAUSES = {
+    "excluded": "Labels that are swapped or coded differently, leads or inputs that are inverted, "
+    "a faulty export, and changed training code or settings.",
+    "overstated": "A typing error, a count of records where examples were meant, duplicated records, "
+    "data that was added or withdrawn, and another batch size.",
+    "unusual": "Patients or diagnoses that the others lack, other equipment or preprocessing, "
+    "other training settings, and noise added for privacy.",
+}
+
 
 def visible(value: object) -> object:
     if not isinstance(value, str) or isinstance(value, Markup):

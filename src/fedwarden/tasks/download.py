@@ -1,11 +1,16 @@
 """Downloads that resume, and that keep only what matches its checksum."""
 
 import hashlib
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import httpx
+import tenacity
+from socksio import SOCKSError
 
 from fedwarden.errors import FedwardenError
 
@@ -13,7 +18,13 @@ Progress = Callable[[int], None]
 """Told how many bytes of the file are on disk."""
 
 _TIMEOUT_SECONDS = 30
-_ATTEMPTS = 4
+_ATTEMPTS = 6
+_BACKOFF = tenacity.wait_exponential(max=30) + tenacity.wait_random(0, 1)
+_LONGEST_PAUSE_SECONDS = 300
+
+
+class _BadStart(FedwardenError):
+    """What an earlier attempt had left may be the cause."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ def connect(base_url: str) -> httpx.Client:
         )
     except httpx.InvalidURL as error:
         raise FedwardenError(f"{base_url!r} is not a URL: {error}") from error
+    except ValueError as error:
+        raise FedwardenError("a proxy variable must begin with http://, https:// or socks5://") from error
 
 
 def fetch(client: httpx.Client, file: RemoteFile, folder: Path, progress: Progress) -> Path:
@@ -51,27 +64,54 @@ def fetch(client: httpx.Client, file: RemoteFile, folder: Path, progress: Progre
 
 
 def _complete(client: httpx.Client, file: RemoteFile, partial: Path, progress: Progress) -> None:
-    for _ in range(_ATTEMPTS):
-        have = partial.stat().st_size if partial.exists() else 0
-        try:
-            _append(client, file, partial, have, progress)
-        except httpx.HTTPError as error:
-            problem = f"{error}; run the command again to resume"
-            continue
-        if _matches(partial, file):
-            return
-        partial.unlink()
-        problem = "it does not match its checksum"
-        if not have:
-            break
-    raise FedwardenError(f"cannot download {client.base_url}{file.name}: {problem}")
+    attempts = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type((httpx.HTTPError, _BadStart)),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS)
+        | (lambda state: state.upcoming_sleep > _LONGEST_PAUSE_SECONDS),
+        wait=_pause,
+        reraise=True,
+    )
+    failed = f"cannot download {client.base_url}{file.name}"
+    try:
+        for attempt in attempts:
+            with attempt:
+                have = partial.stat().st_size if partial.exists() else 0
+                _append(client, file, partial, have, progress)
+                if not _matches(partial, file):
+                    partial.unlink()
+                    raise (_BadStart if have else FedwardenError)(f"{failed}: it does not match its checksum")
+    except httpx.HTTPStatusError as error:
+        asked = _retry_after(error.response)
+        when = f"in {asked:.0f} s" if asked else "later"
+        status = error.response.status_code
+        raise FedwardenError(f"{failed}: the server answers {status}; run the command again {when}") from None
+    except (httpx.HTTPError, SOCKSError) as error:
+        raise FedwardenError(f"{failed}: {error}; run the command again to resume") from None
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    asked = _retry_after(error.response) if isinstance(error, httpx.HTTPStatusError) else 0
+    return max(asked, _BACKOFF(state))
+
+
+def _retry_after(response: httpx.Response) -> float:
+    """In seconds, which the header gives as a number or as a date."""
+    asked = response.headers.get("Retry-After", "")
+    with suppress(ValueError):
+        return (
+            float(asked)
+            if asked.isdigit()
+            else max(0, parsedate_to_datetime(asked).timestamp() - time.time())
+        )
+    return 0
 
 
 def _append(client: httpx.Client, file: RemoteFile, partial: Path, have: int, progress: Progress) -> None:
     with client.stream("GET", file.name, headers={"Range": f"bytes={have}-"} if have else {}) as response:
         if have and response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:  # nothing is missing
             return
-        if response.is_client_error:
+        if response.is_client_error and response.status_code not in (408, 429):
             raise FedwardenError(f"cannot download {response.url}: the server answers {response.status_code}")
         response.raise_for_status()
         with partial.open("ab" if response.status_code == httpx.codes.PARTIAL_CONTENT else "wb") as out:
