@@ -54,7 +54,7 @@ def make_private_folder(folder: Path) -> None:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise FedwardenError(f"cannot write in {folder}: {error.strerror}") from None
+        raise FedwardenError(f"cannot make the folder {folder}: {error.strerror}") from None
     with suppress(OSError):
         mode = folder.stat().st_mode
         if mode & stat.S_IXOTH and not mode & stat.S_ISVTX and not any(folder.iterdir()):

@@ -8,12 +8,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from logging import ERROR, INFO, WARNING, getLogger
 from numbers import Real
 from pathlib import Path
 from typing import Any, Final, Protocol
 
 from fedwarden.errors import FedwardenError
+from fedwarden.files import make_private_folder, write_private
 from fedwarden.records import ClientSummary, RoundRecord, RunSummary, Verdict
 from fedwarden.report.wording import visible
 from fedwarden.run_folder import RunFolder
@@ -26,6 +28,8 @@ _HASHED = "node_id name status reason scores suspicion reported_size estimated_s
 
 
 class Standings(Protocol):
+    referee: Any
+
     def verdicts(self) -> list[Verdict]: ...
 
 
@@ -65,7 +69,10 @@ class Journal:
     """Keeps a run's folder up to date. Once training is under way, a failed write does not end it."""
 
     def __init__(self, path: Path | str, standings: Standings) -> None:
-        self._folder = RunFolder(Path(path).expanduser().absolute())
+        try:
+            self._folder = RunFolder(Path(path).expanduser().absolute())
+        except RuntimeError:
+            raise FedwardenError(f"out = {path}: there is no such user's home folder") from None
         self._standings = standings
         self._budget_file = self._folder.path / "privacy.zip"
         self.is_open = False
@@ -84,11 +91,12 @@ class Journal:
             same_run = known_by is not None and rounds.get(through) == known_by
             if not same_run or (max(rounds) > through and folder.summary().finished):
                 raise FedwardenError(f"{folder.path} already holds a run: give `out` another folder")
+            if max(rounds) > through:
+                kept = folder.path / f"superseded-{rounds[max(rounds)][:8]}.jsonl"
+                write_private(kept, b"".join(folder.lines()))
+                say(WARNING, f"the rounds after {through} are played again; the old ones are in {kept}")
             folder.keep_rounds(through)
-        try:
-            folder.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FedwardenError(f"cannot make the folder {folder.path}: {error.strerror}") from error
+        make_private_folder(folder.path)
         self.is_open = True
         return load_state(self._budget_file)["spent"] if self._budget_file.exists() else []
 
@@ -121,6 +129,8 @@ class Journal:
         atexit.unregister(self._sum_up)
         if self._last_line and (report := self._sum_up(finished)):
             say(INFO, f"the report is {report}")
+        elif not find_spec("matplotlib"):
+            say(WARNING, "report.html needs matplotlib: run `pip install matplotlib`")
 
     def _sum_up(self, finished: bool = False, report: bool = True) -> Path | None:
         if not self._folder.path.exists():  # A temporary folder is gone by the time the process exits.
@@ -130,11 +140,12 @@ class Journal:
                 RunSummary(
                     finished=finished,
                     rounds=self._last.round,
+                    mode=self._standings.referee.settings.mode,
                     test_error=self._last.metrics.get("test_error"),
                     clients=[ClientSummary(**verdict.model_dump()) for verdict in self._standings.verdicts()],
                 )
             )
-            if report:
+            if report and find_spec("matplotlib"):
                 from fedwarden.report.page import write_report  # Only those who want one pay for its imports.
 
                 return write_report(self._folder.path)

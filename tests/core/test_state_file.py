@@ -2,8 +2,6 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fedwarden.errors import FedwardenError
 from fedwarden.state_file import load_state, save_state
@@ -25,17 +23,26 @@ def test_state_comes_back_whole(tmp_path):
     assert_whole(load_state(tmp_path / "state"))
 
 
-@given(place=st.floats(0, 1, exclude_max=True), bit=st.integers(0, 7))
-def test_a_flipped_bit_is_reported_or_harmless(tmp_path_factory, place, bit):
-    path = tmp_path_factory.mktemp("state") / "state"
-    save_state(path, STATE)
-    stored = bytearray(path.read_bytes())
-    stored[int(place * len(stored))] ^= 1 << bit
-    path.write_bytes(stored)
-    try:
-        assert_whole(load_state(path))
-    except FedwardenError as error:
-        assert "damaged" in str(error)
+@pytest.mark.parametrize("hashed", [True, False], ids=["now", "release 0.3"])
+def test_no_flipped_bit_loads_as_other_data(tmp_path, hashed):
+    path, state = tmp_path / "state", {"w": np.arange(5000, dtype=np.float16)}
+    if hashed:
+        save_state(path, state)
+    else:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("state.json", '{"format": 1, "state": {"w": {"$array": 0}}}')
+            with archive.open("0.npy", "w", force_zip64=True) as member:
+                np.save(member, state["w"])
+    stored, loaded = path.read_bytes(), 0
+    for place in (*range(330), *range(len(stored) - 230, len(stored))):
+        for bit in (1, 8):
+            path.write_bytes(stored[:place] + bytes([stored[place] ^ bit]) + stored[place + 1 :])
+            try:
+                np.testing.assert_equal(load_state(path), state)
+                loaded += 1
+            except FedwardenError as error:
+                assert "damaged" in str(error)
+    assert bool(loaded) != hashed
 
 
 def test_a_later_format_is_refused(tmp_path):

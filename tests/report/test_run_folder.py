@@ -95,7 +95,7 @@ def test_bad_files_are_named_and_left_alone(run, text, message):
 
 def test_an_unwritable_place_is_named(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(FedwardenError, match=r"cannot write .*file"):
+    with pytest.raises(FedwardenError, match=r"cannot make the folder .*file"):
         RunFolder(tmp_path / "file").append(record(1))
 
 

@@ -166,3 +166,25 @@ def test_the_settings_page_names_every_key_and_its_examples_load(read):
     assert [name for name in names if f"`{name}`" not in page] == []
     (example,) = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     assert read(example, model=ServerSettings).rounds == 100
+
+
+def test_what_kubernetes_injects_stops_nothing_and_a_typing_error_is_still_named(read, monkeypatch):
+    for service in ("FEDWARDEN", "FEDWARDEN_SERVER", "FEDWARDEN_REPORT"):
+        injected = {
+            "PORT": "tcp://10.0.0.1:9443",
+            "PORT_9443_TCP": "tcp://10.0.0.1:9443",
+            "PORT_9443_TCP_ADDR": "10.0.0.1",
+            "SERVICE_HOST": "10.0.0.1",
+            "SERVICE_PORT_GRPC": "9443",
+        }
+        for name, value in injected.items():
+            monkeypatch.setenv(f"{service}_{name}", value)
+    assert read() == DemoSettings()
+    monkeypatch.setenv("FEDWARDEN_PORT", "9443")
+    with pytest.raises(FedwardenError, match="FEDWARDEN_PORT: unknown key"):
+        read()
+
+
+def test_a_home_that_does_not_exist_is_named(read):
+    with pytest.raises(FedwardenError, match=r"out = '~nosuchuser/x'.*home"):
+        read(options={"out": "~nosuchuser/x"})

@@ -2,9 +2,14 @@
 
 import hashlib
 import threading
+import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
+from grpc_kit import free_address
+from pytest import approx
 from typer.testing import CliRunner
 
 from fedwarden.cli.data import DataSet
@@ -21,6 +26,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, start = self.server, int(self.headers.get("Range", "bytes=0-")[6:-1])
         server.starts.append(start)
+        if server.refusals:
+            status, retry_after = server.refusals.pop(0)
+            self.send_response(status)
+            if retry_after:
+                self.send_header("Retry-After", retry_after)
+            return self.end_headers()
         start *= server.ranges
         if (content := server.files.get(self.path[1:])) is None or start >= len(content):
             return self.send_error(404 if content is None else 416)
@@ -33,11 +44,19 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    taken = []
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=taken.append))
+    return taken
+
+
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.starts, server.ranges, server.drop_after = {"f.bin": CONTENT}, [], True, None
+        server.refusals = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -110,3 +129,33 @@ def test_mit_bih_from_a_mirror(server, tmp_path, real_data):
     assert result.exit_code == 0, result.exception
     assert "ODC-By" in result.stdout
     assert sum(path.read_bytes() == server.files[path.name] for path in tmp_path.iterdir()) == 48 * 3 + 1
+
+
+def test_a_busy_server_gets_longer_pauses_and_the_one_it_asks_for(server, tmp_path, pauses):
+    server.refusals = [
+        (503, None),
+        (503, "soon"),
+        (429, "40"),
+        (429, formatdate(time.time() + 200, usegmt=True)),
+    ]
+    get(server, tmp_path)
+    assert pauses == [approx(1.5, abs=0.5), approx(2.5, abs=0.5), 40, approx(180, abs=20)]
+
+
+@pytest.mark.parametrize(
+    ("refusals", "named", "waits"),
+    [([(429, "7200")], "answers 429; run the command again in 7200 s", 0), ([(503, None)] * 5, "later", 4)],
+)
+def test_it_gives_up_in_time(server, tmp_path, pauses, refusals, named, waits):
+    server.refusals = list(refusals)
+    with pytest.raises(FedwardenError, match=named):
+        get(server, tmp_path)
+    assert len(pauses) == waits
+
+
+@pytest.mark.parametrize(("scheme", "named"), [("socks5", "cannot download"), ("socks4", "proxy variable")])
+def test_a_socks_proxy_gives_no_traceback(server, tmp_path, monkeypatch, scheme, named):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", f"{scheme}://{free_address()}")
+    with pytest.raises(FedwardenError, match=named):
+        get(server, tmp_path)

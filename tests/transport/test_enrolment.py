@@ -1,5 +1,6 @@
 import json
 import stat
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -162,3 +163,29 @@ def test_simultaneous_changes_are_all_kept(federation, tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda request: credentials.enrol(federation, request), requests))
     assert len(credentials.read_roster(federation).members) == 11
+
+
+def wrapped(text):
+    return "\r\n".join(line[at : at + 61] for line in text.splitlines() for at in range(0, len(line), 61))
+
+
+@pytest.mark.parametrize(
+    "mail",
+    [
+        lambda text: wrapped(text).encode(),
+        lambda text: f"You wrote:\n{textwrap.indent(wrapped(text), '> > ')}\n-- \nGrüße".encode("cp1252"),
+        lambda text: wrapped(text).replace('"', "”").replace(" ", "\xa0").encode("utf-16"),
+        lambda text: (text + textwrap.indent(text, "> ")).replace("\n", " ").encode("utf-8-sig"),
+    ],
+    ids=["wrapped", "quoted", "pasted into Word", "twice on one line"],
+)
+def test_enrolment_survives_mail(federation, tmp_path, mail):
+    request = credentials.request_enrolment(tmp_path / "d", "d")
+    request.write_bytes(mail(request.read_text()))
+    run("federation enrol server d/d.request --out answer")
+    sent = (tmp_path / "answer").read_text()
+    (tmp_path / "answer").write_bytes(mail(sent.replace("MII", "MIJ", 1)))
+    refused("enrol accept d answer", "damaged")
+    (tmp_path / "answer").write_bytes(mail(sent))
+    run("enrol accept d answer")
+    assert (tmp_path / "d/enrolment.json").read_text() == sent

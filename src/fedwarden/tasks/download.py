@@ -18,7 +18,7 @@ Progress = Callable[[int], None]
 """Told how many bytes of the file are on disk."""
 
 _TIMEOUT_SECONDS = 30
-_ATTEMPTS = 6
+_ATTEMPTS = 5
 _BACKOFF = tenacity.wait_exponential(max=30) + tenacity.wait_random(0, 1)
 _LONGEST_PAUSE_SECONDS = 300
 
