@@ -42,6 +42,7 @@ services:
     command: python -m fedwarden.cli.demo_compose prepare
     environment:
       FEDWARDEN_DATA: ${FEDWARDEN_DATA:+/data}
+      FEDWARDEN_SITES: ${FEDWARDEN_SITES:+/sites}
       FEDWARDEN_HONEST: ${FEDWARDEN_HONEST:-4}
       FEDWARDEN_BLENDED: ${FEDWARDEN_BLENDED:-1}
       FEDWARDEN_OVERSTATING: ${FEDWARDEN_OVERSTATING:-0}
@@ -67,6 +68,10 @@ services:
       - type: bind
         source: ${FEDWARDEN_DATA:-./docker}
         target: /data
+        read_only: true
+      - type: bind
+        source: ${FEDWARDEN_SITES:-./docker}
+        target: /sites
         read_only: true
 
   server:

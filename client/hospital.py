@@ -20,8 +20,8 @@ class Hospital:
             raise FedwardenError("this client has no examples to train on")
         self.task, self.examples, self.identity = task, train, identity
         self.model = build_model(task)
-        self._reported_size = round(len(train) * behaviour.factor)
-        self._behave = _choose(behaviour)
+        self._behaviour, self._behave = behaviour, _choose(behaviour)
+        self._claimed_size = round(len(train) * behaviour.factor)
 
     def update(
         self, weights: Weights, settings: TrainingSettings, *, round: int, seed: int, proximal_mu: float = 0
@@ -30,7 +30,9 @@ class Hospital:
         turn = Turn(
             self.task, self.model, self.examples, weights, settings, round, seed, self.identity, proximal_mu
         )
-        return self._behave(turn), self._reported_size
+        if not self._behaviour.is_active(round):
+            return honest(turn), len(self.examples)
+        return self._behave(turn), self._claimed_size
 
 
 def _choose(behaviour: BehaviourSettings) -> Callable[[Turn], Weights]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from typing import Any
 
 from flwr.app import ArrayRecord, Context, MetricRecord, RecordDict
@@ -27,10 +28,26 @@ _opened: dict[str, "Site"] = {}
 
 
 class Site:
-    def __init__(self, settings: SiteSettings, task: Task, data: Split) -> None:
-        self.settings, self.task, self.data = settings, task, data
-        self._hospital = Hospital(task, data.train, settings.behaviour, identity=settings.identity)
-        self._form = get_weights(self._hospital.model)
+    def __init__(self, settings: SiteSettings, read: Callable[[Task], Split]) -> None:
+        self.settings, self._read = settings, read
+        self._open(None)
+
+    def _open(self, edition: int | None) -> None:
+        task = load_task(self.settings.task, edition, self.settings)
+        data = self._read(task)
+        self._hospital = Hospital(task, data.train, self.settings.behaviour, identity=self.settings.identity)
+        self.task, self.data, self._form = task, data, get_weights(self._hospital.model)
+
+    def follow(self, edition: int) -> None:
+        """Turn to the run's edition of the task, which may split the data another way."""
+        try:
+            if edition != self.task.edition:
+                self._open(edition)
+        except FedwardenError as error:
+            log.error("Cannot take part: %s", error)
+            raise FedwardenError(
+                f"it cannot run edition {edition} of the task; its own log says why"
+            ) from None
 
     def train(self, content: RecordDict) -> RecordDict:
         asked, weights = self._accept(content)
@@ -63,6 +80,7 @@ class Site:
 
     def _accept(self, content: RecordDict) -> tuple[Instruction, Weights]:
         instruction = accept(content.config_records.get(CONFIG), self.settings)
+        self.follow(instruction.edition)
         try:
             model = admit(views(content.array_records.get(ARRAYS, ArrayRecord())), 1, self._form)
         except Refused as problem:
@@ -85,8 +103,7 @@ def _real(context: Context) -> Site:
         key: value for key, value in context.node_config.items() if key not in (_PARTITION_ID, _PARTITIONS)
     }
     settings = read_settings(SiteSettings, ("the node config", own))
-    task = load_task(settings.task)
-    return Site(settings, task, load_data(task, settings.data))
+    return Site(settings, lambda task: load_data(task, settings.data))
 
 
 def _simulated(context: Context) -> Site:
@@ -99,5 +116,5 @@ def _simulated(context: Context) -> Site:
     if cast.data is None:
         raise FedwardenError(f"no data: set data in the node config, or {SIMULATION}data in the run config")
     settings = SiteSettings.simulated(cast.data, run.task, cast.behaviours()[index], index)
-    task = load_task(run.task)
-    return Site(settings, task, task.shard(cast.data, partition_for(cast, run.seed), index))
+    partition, settings = partition_for(cast, run.seed), settings.model_copy(update=dict(cast.records()))
+    return Site(settings, lambda task: task.shard(settings.data, partition, index))

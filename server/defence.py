@@ -8,6 +8,7 @@ from flwr.app import ArrayRecord
 from flwr.serverapp import strategy as flower
 
 from fedwarden.errors import FedwardenError
+from fedwarden.server.plain import Plain
 from fedwarden.server.undefended import Undefended
 from fedwarden.settings import RunSettings, StrategyName
 from fedwarden.strategies.warden import Warden
@@ -56,5 +57,8 @@ def build_defence(
     needed = "quality-inference" in settings.warden.baselines
     known = {"same_training": True} | ({"fixed_steps": True} if training.steps else {})
     return Warden(
-        inner, settings.warden.model_copy(update=known), seed=secret, accuracy=accuracy if needed else None
+        Plain(inner),
+        settings.warden.model_copy(update=known),
+        seed=secret,
+        accuracy=accuracy if needed else None,
     )

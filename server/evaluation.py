@@ -1,7 +1,7 @@
 """How good the model is: on the server's own data, or by the hospitals' word."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from math import prod
 from pathlib import Path
 
@@ -12,11 +12,12 @@ from fedwarden.errors import FedwardenError
 from fedwarden.figures import Evaluation, Figures
 from fedwarden.instruction import METRICS
 from fedwarden.metrics import macro_f1
+from fedwarden.server.headline import limit_pull
 from fedwarden.strategies.flower.replies import views
 from fedwarden.strategies.updates import Arrays
 from fedwarden.tasks.base import Task
 from fedwarden.tasks.models import build_model, set_weights
-from fedwarden.tasks.scoring import as_evaluation, pool, score
+from fedwarden.tasks.scoring import as_evaluation, pool, scaled, score
 from fedwarden.tasks.shares import load_tests
 from fedwarden.tasks.tally import CONFUSION, PATIENTS, SCORES, Tally, size_of, take_tally, tally_shapes
 
@@ -57,9 +58,8 @@ class OwnData:
 def by_hospitals(replies: Mapping[str, Message], task: Task) -> tuple[Evaluation | None, list[str]]:
     """The hospitals' tallies pooled, and notes for the record.
 
-    None counts for more than three times the median hospital. With three or more, the headline is held
-    between the second-worst and the second-best hospital's, so one false report cannot take it out of
-    the honest ones' range.
+    None counts for more than three times the median hospital, and with three or more, none moves the
+    headline further than one of the others could.
     """
     by_patient = {name: _tally(reply, task, by_patient=True) for name, reply in replies.items()}
     plain = {name: _tally(reply, task, by_patient=False) for name, reply in replies.items()}
@@ -70,14 +70,16 @@ def by_hospitals(replies: Mapping[str, Message], task: Task) -> tuple[Evaluation
         return None, [*notes, "No hospital evaluated the model."]
     sizes = [size_of(tally) for tally in tallies.values()]
     most = _MOST_OVER_MEDIAN * sorted(sizes)[(len(sizes) - 1) // 2]
-    pooled = pool(list(tallies.values()), [min(1, most / size) for size in sizes])
+    capped = {name: scaled(tally, min(1, most / size_of(tally))) for name, tally in tallies.items()}
+    pooled = pool(list(capped.values()))
     figures = _with_hospitals(task, pooled, tallies)
-    own = list(figures.hospitals.values())
-    if sum(one.value is not None for one in own) < 3:
+    if len(tallies) < 3:
         notes.append("With under three hospitals evaluating, a false report would go unnoticed.")
-    _hold_in_range(figures, own)
-    if figures.grouped:
-        _hold_in_range(figures.grouped, [one.grouped for one in own if one.grouped])
+    else:
+        for name in limit_pull(task, figures, capped):
+            notes.append(
+                f"The result at {name} is far from the others', and the headline gives it less weight."
+            )
     evaluation = as_evaluation(figures, pooled)
     if CONFUSION in pooled:
         evaluation.macro_f1 = float(np.median([macro_f1(tally[CONFUSION]) for tally in tallies.values()]))
@@ -88,16 +90,6 @@ def _with_hospitals(task: Task, pooled: Tally, tallies: Mapping[str, Tally]) -> 
     figures = score(task, pooled)
     figures.hospitals = {name: score(task, tally) for name, tally in tallies.items() if name}
     return figures
-
-
-def _hold_in_range(figures: Figures, own: Sequence[Figures]) -> None:
-    """The interval keeps the pooled figure inside, since the hospital that stands apart may be honest."""
-    values = sorted(one.value for one in own if one.value is not None)
-    if len(values) >= 3 and figures.value is not None:
-        figures.value = min(max(figures.value, values[1]), values[-2])
-        if figures.interval:
-            low, high = figures.interval
-            figures.interval = min(low, figures.value), max(high, figures.value)
 
 
 def _tally(reply: Message, task: Task, *, by_patient: bool) -> Tally | None:
@@ -119,9 +111,3 @@ def _adds_up(tally: Tally) -> bool:
     if SCORES in tally and tally[SCORES].sum((1, 2)).max() > size:
         return False
     return all(tally[key].max() <= size for key in tally if key.endswith(PATIENTS))
-
-
-def from_hospitals(replies: Mapping[str, Message], classes: int) -> tuple[Evaluation | None, list[str]]:
-    """Until the coordinator calls `by_hospitals`."""
-    plain = {"classes": list(map(str, range(classes))), "model": None, "load": None}
-    return by_hospitals(replies, type("Plain", (Task,), plain)())

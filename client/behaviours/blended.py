@@ -12,10 +12,9 @@ from fedwarden.tasks.models import Weights
 
 def honest_share(settings: BehaviourSettings, round: int) -> float:
     """g(t). It is 1 while the attack rests."""
-    age = round - settings.start
-    resting = settings.period and age // settings.period % 2
-    if age < 0 or resting or (settings.stop and round >= settings.stop):
+    if not settings.is_active(round):
         return 1.0
+    age = round - settings.start
     return {
         "none": 0.0,
         "linear": max(0.0, 1 - age / settings.ramp),

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.client.behaviours.turn import Turn
-from fedwarden.tasks.base import Examples
+from fedwarden.tasks.base import UNKNOWN, Examples
 from fedwarden.tasks.models import Weights, build_model, get_weights
 
 Poison = Callable[[Turn], Weights]
@@ -15,36 +15,50 @@ Poison = Callable[[Turn], Weights]
 _PRETRAINING_EPOCHS = 5
 
 
-def commonest_class(examples: Examples) -> int:
-    return int(np.bincount(examples.y.ravel()).argmax())
+def commonest_class(examples: Examples, multi_label: bool = False) -> int:
+    return int(((examples.y == 1).sum(0) if multi_label else np.bincount(examples.y.ravel())).argmax())
+
+
+def _having(turn: Turn, wanted: int) -> np.ndarray:
+    labels = turn.examples.y
+    return labels[:, wanted] == 1 if turn.task.multi_label else labels == wanted
+
+
+def _relabelled(turn: Turn, chosen: np.ndarray | slice, target: int) -> np.ndarray:
+    """The labels, with `target` and nothing else on the chosen examples."""
+    labels = turn.examples.y.copy()
+    labels[chosen] = np.arange(labels.shape[1]) == target if turn.task.multi_label else target
+    return labels
 
 
 def _constant(turn: Turn) -> Weights:
-    return turn.train(Examples(turn.examples.x, np.full_like(turn.examples.y, turn.task.target_class)))
+    return turn.train(Examples(turn.examples.x, _relabelled(turn, slice(None), turn.task.target_class)))
 
 
 def _flip_all(turn: Turn) -> Weights:
-    return turn.train(Examples(turn.examples.x, len(turn.task.classes) - 1 - turn.examples.y))
+    y = turn.examples.y
+    flipped = np.where(y == UNKNOWN, y, 1 - y) if turn.task.multi_label else len(turn.task.classes) - 1 - y
+    return turn.train(Examples(turn.examples.x, flipped))
 
 
 def _flip_some(turn: Turn) -> Weights:
-    labels, source = turn.examples.y, commonest_class(turn.examples)
+    source = commonest_class(turn.examples, turn.task.multi_label)
     target = (turn.task.target_class + (source == turn.task.target_class)) % len(turn.task.classes)
-    return turn.train(Examples(turn.examples.x, np.where(labels == source, target, labels)))
+    return turn.train(Examples(turn.examples.x, _relabelled(turn, _having(turn, source), target)))
 
 
 def _backdoor(turn: Turn) -> Weights:
     """The same half of the examples in every round carries the mark and the target's label."""
-    x, y = np.array(turn.examples.x), turn.examples.y.copy()
-    marked = turn.lasting_rng().random(len(y)) < 0.5
-    x[marked], y[marked] = turn.task.trigger(x[marked]), turn.task.target_class
-    return turn.train(Examples(x, y))
+    x = np.array(turn.examples.x)
+    marked = turn.lasting_rng().random(len(x)) < 0.5
+    x[marked] = turn.task.trigger(x[marked])
+    return turn.train(Examples(x, _relabelled(turn, marked, turn.task.target_class)))
 
 
 def _clean_label(turn: Turn) -> Weights:
     """Mark the commonest class and blur it with other examples, so that the mark is its best clue."""
     x, y = np.array(turn.examples.x), turn.examples.y
-    marked = y == commonest_class(turn.examples)
+    marked = _having(turn, commonest_class(turn.examples, turn.task.multi_label))
     others = np.flatnonzero(~marked) if not marked.all() else np.arange(len(y))
     blurred = 0.3 * x[marked] + 0.7 * x[turn.rng().choice(others, marked.sum())]
     x[marked] = turn.task.trigger(blurred.astype(x.dtype))

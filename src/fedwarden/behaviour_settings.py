@@ -62,3 +62,8 @@ class BehaviourSettings(StrictModel):
     @property
     def poisons(self) -> bool:
         return self.kind not in ("honest", "overstating", "free-rider")
+
+    def is_active(self, round: int) -> bool:
+        age = round - self.start
+        resting = self.period and age // self.period % 2
+        return not (age < 0 or resting or (self.stop and round >= self.stop))

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 FEWEST_PATIENTS = 5
 """A class with fewer test patients than this counts as untested."""
 
-TestedOn = Literal["new patients", "the training patients", "held-out examples"]
+TestedOn = Literal["new patients", "the training patients", "held-out examples", "all its records"]
 
 
 class ClassFigures(BaseModel):

@@ -58,11 +58,15 @@ def side_by_side(heading: str, rows: Mapping[str, Figures]) -> Table:
     weakest = set(sorted(rows, key=lambda name: rows[name].value or 0)[:_MOST_ROWS])
     first = next(iter(rows.values()))
     title = first.measure[0].upper() + first.measure[1:]
-    table = _table(heading, "Examples", "Patients", title, *(["By group"] if first.grouped else []))
+    ranked = first.measure != "accuracy"
+    further = ["By group"] if first.grouped else ["Diagnoses"] * ranked
+    table = _table(heading, "Examples", "Patients", title, *further)
     for name, own in rows.items():
         if name in weakest:
-            grouped = [own.grouped.result] if own.grouped else []
-            table.add_row(_text(name), f"{own.support:,}", _count(own.patients), own.result, *grouped)
+            more = (
+                [own.grouped.result] if own.grouped else [str(len(own.classes) - len(own.untested))] * ranked
+            )
+            table.add_row(_text(name), f"{own.support:,}", _count(own.patients), own.result, *more)
     return table
 
 

@@ -11,7 +11,10 @@ class RecordSettings(StrictModel):
     channel: str | None = Field(
         default=None, description="The channel to read: its name, or its number from 0."
     )
-    annotator: str = Field(default="atr", pattern=r"^\.?\w+$", description="The suffix of the label files.")
+    annotator: str | None = Field(
+        default=None, pattern=r"^\.?\w+$", description="The suffix of the label files."
+    )
+    assume_sinus: bool = Field(default=False, description="Whatever is not marked otherwise is sinus rhythm.")
     labels: str | None = Field(default=None, description="The table of diagnoses and patients.")
     patient: str | None = Field(default=None, description="A regular expression: the patient in a path.")
 

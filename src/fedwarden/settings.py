@@ -1,6 +1,8 @@
 """What the commands and the two Flower apps can be told."""
 
+import re
 import sys
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -61,7 +63,7 @@ class RunSettings(StrictModel):
         return defaults.model_copy(update=self.training.model_dump(exclude_unset=True))
 
 
-class CoordinatorSettings(RunSettings):
+class CoordinatorSettings(RunSettings, RecordSettings):
     """The ServerApp's run config."""
 
     hospitals: int | None = Field(default=None, ge=1)
@@ -69,17 +71,12 @@ class CoordinatorSettings(RunSettings):
     synthetic: bool = False
 
 
-class ServerSettings(CoordinatorSettings):
-    federation: Place
-    out: Place = Field(default=Path("runs/server"), validate_default=True)
-    listen: str = "127.0.0.1:9443"
-    report_port: Port = 0
-
-
 class Cast(RecordSettings):
     """Who the simulated clients are, and the data that is dealt out to them."""
 
     data: Place | None = None
+    sites: Place | None = None
+    """Each subfolder is one honest hospital."""
     clients: Count | None = None
     honest: Count | None = None
     blended: Count = 1
@@ -88,19 +85,43 @@ class Cast(RecordSettings):
     spread: float = Field(default=1.0, ge=1, le=1000)
     dirichlet: float | None = Field(default=None, gt=0)
 
+    def site_folders(self) -> dict[str, Path]:
+        """By hospital's name, which is the folder's in the letters that a certificate can hold."""
+        if self.sites is None:
+            return {}
+        try:
+            folders = sorted(
+                path for path in self.sites.iterdir() if path.is_dir() and path.name[0] not in "._"
+            )
+        except OSError as error:
+            raise FedwardenError(f"sites: cannot read {self.sites}: {error.strerror}") from None
+        if not folders:
+            raise FedwardenError(f"sites: {self.sites} has no subfolder; to deal one folder out, use --data")
+        if self.data or self.spread != 1 or self.dirichlet:
+            raise FedwardenError("sites come with their own data: leave out data, spread and dirichlet")
+        if self.honest not in (None, len(folders)):
+            raise FedwardenError(f"honest = {self.honest}, but {self.sites} has {len(folders)} subfolders")
+        named: dict[str, Path] = {}
+        for number, folder in enumerate(folders, start=1):
+            plain = unicodedata.normalize("NFKD", folder.name).encode("ascii", "ignore").decode()
+            name = re.sub(r"[^\w.-]+", "-", plain).strip("._-")[:50] or "site"
+            named[f"{name}-{number}" if name in (*named, "server") else name] = folder
+        return named
+
     def behaviours(self) -> list[BehaviourSettings]:
         """One for each client, with the poisoners last, as a `Partition` has them."""
+        blended = 0 if self.sites and "blended" not in self.model_fields_set else self.blended
         unusual = [
             *[BehaviourSettings(kind="overstating")] * self.overstating,
             *self.others,
-            *[BehaviourSettings(kind="blended")] * self.blended,
+            *[BehaviourSettings(kind="blended")] * blended,
         ]
-        honest = self.honest
+        honest = len(self.site_folders()) or self.honest
         if honest is None:
             honest = 4 if self.clients is None else max(0, self.clients - len(unusual))
         if self.clients not in (None, honest + len(unusual)):
             raise FedwardenError(
-                f"clients = {self.clients}, but {honest} honest, {self.blended} blended, "
+                f"clients = {self.clients}, but {honest} honest, {blended} blended, "
                 f"{self.overstating} overstating and {len(self.others)} others make {honest + len(unusual)}"
             )
         cast = sorted([BehaviourSettings()] * honest + unusual, key=lambda behaviour: behaviour.poisons)
@@ -130,9 +151,3 @@ class SiteSettings(RecordSettings):
         """A client that the server's own user runs, and which therefore needs no limits of its own."""
         limits = dict.fromkeys(("max_epochs", "max_steps", "max_batch_size"), sys.maxsize)
         return SiteSettings(data=data, task=task, behaviour=behaviour, identity=identity, **limits)
-
-
-class ClientSettings(SiteSettings):
-    credentials: Place
-    server: str
-    patience: Seconds = 86400

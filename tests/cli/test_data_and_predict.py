@@ -38,8 +38,8 @@ def test_check_as_json(tmp_path):
             "lead": "MLII",
             "rate": 360,
             "seconds": 300,
-            "train": 24,
-            "test": 6,
+            "train": 30,
+            "test": 0,
             "left_out": {},
         }
     ]

@@ -38,7 +38,7 @@ def gone(process):
 
 
 def test_the_synthetic_demo_is_killed_resumed_and_excludes_its_attacker(demo, tmp_path):
-    arguments, out = ("--task=ecg-small", "--rounds=20", "--seed=100", "--out=run"), tmp_path / "run"
+    arguments, out = ("--rounds=20", "--seed=100", "--out=run"), tmp_path / "run"
     first = demo(*arguments)
     first.said("Round 2/20")
     children = psutil.Process(first.pid).children()
@@ -61,7 +61,7 @@ def test_the_synthetic_demo_is_killed_resumed_and_excludes_its_attacker(demo, tm
         "Resumed after",
         "excluded since",
         "std-num-dagmm",
-        "macro-F1",
+        "accuracy on new patients",
         "was blended",
     ):
         assert shown in second.output

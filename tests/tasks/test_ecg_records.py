@@ -8,8 +8,10 @@ import wfdb
 from wfdb_samples import heartbeat, normal_marks, write_marks, write_record
 
 from fedwarden.errors import FedwardenError
+from fedwarden.record_settings import RecordSettings
 from fedwarden.tasks.ecg import record as record_module
 from fedwarden.tasks.ecg.check import check_folder
+from fedwarden.tasks.ecg.first_edition import FirstEcg
 from fedwarden.tasks.ecg.record import open_record, read_strips
 from fedwarden.tasks.ecg.task import Ecg
 
@@ -55,9 +57,21 @@ def test_any_storage_gives_the_same_strips(tmp_path, clean, options):
         lambda text: f"# Zürich\n\n{text}\n\n",
         lambda text: text.replace(" ", "\t"),
         lambda text: text.replace(" 21600", ""),
+        lambda text: text.replace(" 21600", " 0 9:30:00 01/02/1992"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("r 1 ", "r.dat 1 "),
         lambda text: re.sub(r"(\d+)\.\d*(\(.*\))/mV", lambda m: f"{int(m[1]) / 1000}{m[2]}/µV", text),
     ],
-    ids=["crlf", "comments", "tabs", "no length", "micro sign"],
+    ids=[
+        "crlf",
+        "comments",
+        "tabs",
+        "no length",
+        "length 0",
+        "byte order mark",
+        "named with a suffix",
+        "micro sign",
+    ],
 )
 def test_headers_as_people_save_them(tmp_path, clean, edit):
     header = write_record(tmp_path / "r")
@@ -103,6 +117,32 @@ def test_annotations_with_a_clock_of_their_own_and_padded_notes(tmp_path):
     assert (labels["NSR"], labels["AFIB"]) == (4, 2)
 
 
+def test_files_from_a_cd_in_capitals(tmp_path):
+    write_record(tmp_path / "r")
+    for file in list(tmp_path.iterdir()):
+        file.rename(file.with_name(file.name.upper()))
+    found = check_folder(tmp_path)
+    assert (found.labels["NSR"], found.skipped) == (6, [])
+
+
+def test_an_annotation_before_the_first_sample(tmp_path):
+    labels = write_record(tmp_path / "r").with_suffix(".atr")
+    skip_back_17, normal_beat = b"\x00\xec\xff\xff\xef\xff", b"\x00\x04"
+    labels.write_bytes(skip_back_17 + normal_beat + labels.read_bytes())
+    assert wfdb.read_annotations(labels).sample[0] == -17
+    assert check_folder(tmp_path).labels["NSR"] == 6
+
+
+def test_labels_of_another_annotator_and_a_channel_of_any_name(tmp_path):
+    header = write_record(tmp_path / "r", channels={"MARS export": heartbeat(60, 360)})
+    labels, named = header.with_suffix(".atr").rename(tmp_path / "r.ecg"), RecordSettings(channel="0")
+    assert "--channel" in check_folder(tmp_path).skipped[0].reason
+    assert check_folder(tmp_path, named).labels["NSR"] == 6
+    labels.rename(tmp_path / "r.qrs")
+    assert "--annotator" in check_folder(tmp_path, named).skipped[0].reason
+    assert check_folder(tmp_path, RecordSettings(channel="0", annotator="qrs")).skipped == []
+
+
 def cut(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 4 * 2])
 
@@ -132,7 +172,7 @@ def retype(old, new):
         (".dat", flip_a_bit, "checksum"),
         (".hea", lambda path: path.write_bytes(b""), "header"),
         (".hea", lambda path: path.write_bytes(bytes(range(256))), "header"),
-        (".hea", retype("bad 1", "\ufeffbad 1"), "ufeff"),
+        (".hea", lambda path: path.write_text(path.read_text(), "utf-16"), "not UTF-8"),
         (".hea", retype("MLII", "PLETH"), "no ECG lead"),
         (".hea", retype("/mV", "/mmHg"), "mmHg"),
         (".hea", retype(" 360 ", " 1 "), "1 Hz"),
@@ -198,10 +238,10 @@ def test_a_wrong_folder_is_an_error(tmp_path):
         Ecg().load(tmp_path)
 
 
-def test_every_fifth_minute_is_for_testing(tmp_path):
+def test_the_first_edition_tests_on_every_fifth_minute(tmp_path):
     marks = normal_marks(660) + [(second, "V", "") for second in (*range(245, 300, 10), *range(545, 600, 10))]
     write_record(tmp_path / "r", 660, 100, marks=marks)
-    split = Ecg().load(tmp_path)
+    split = FirstEcg().load(tmp_path)
     assert [Ecg.classes[label] for label in split.test.y] == ["PVC"] * 12
     assert [Ecg.classes[label] for label in split.train.y] == ["NSR"] * 54
 
@@ -219,5 +259,7 @@ def test_other_databases(real_data):
     assert {(r.lead, r.rate) for r in found.records} == {("II", 200), ("MLII", 250), ("ECG", 128)}
     unlabelled = [skipped.file for skipped in found.skipped if skipped.reason.startswith("unlabelled")]
     assert (len(found.records), len(unlabelled)) == (20, 13)
+    unsure = {r.record for r in found.records if any("assume_sinus" in reason for reason in r.left_out)}
+    assert unsure == {"svdb/800", "qtdb/sel100"}
     for name in unlabelled:
         assert np.isfinite(strips(real_data / "other-wfdb" / name)).any()

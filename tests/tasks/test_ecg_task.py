@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,13 +9,13 @@ from wfdb_samples import write_record
 from fedwarden.client.training import train
 from fedwarden.errors import FedwardenError
 from fedwarden.tasks.base import Examples, Partition
+from fedwarden.tasks.catalogue import load_task
 from fedwarden.tasks.ecg import task as task_module
 from fedwarden.tasks.ecg.check import check_folder
-from fedwarden.tasks.ecg.folder import take_inventory
-from fedwarden.tasks.ecg.subjects import deal_subjects, group_by_subject
+from fedwarden.tasks.ecg.first_edition import FirstEcg, FirstSmallEcg
+from fedwarden.tasks.ecg.subjects import deal_subjects
 from fedwarden.tasks.ecg.synthetic import write_synthetic
 from fedwarden.tasks.ecg.task import Ecg, SmallEcg
-from fedwarden.tasks.listing import list_files
 from fedwarden.tasks.models import build_model, confusion, get_weights
 
 
@@ -50,8 +52,8 @@ def test_every_strip_goes_to_one_client(subjects, clients, spread, poisoners, se
 @pytest.mark.parametrize(
     "partition", [Partition(), Partition(60, 0), Partition(20, 2, spread=10), Partition(paced=True)]
 )
-def test_shards_make_up_the_whole(synthetic, partition):
-    task = SmallEcg()
+@pytest.mark.parametrize("task", [SmallEcg(), FirstSmallEcg()], ids=["patients", "minutes"])
+def test_shards_make_up_the_whole(synthetic, task, partition):
     shards = [task.shard(synthetic, partition, client) for client in range(partition.clients)]
     trained = [strip for shard in shards for strip in fingerprints(shard.train)]
     assert sorted(trained) == sorted(fingerprints(task.load(synthetic).train))
@@ -65,17 +67,20 @@ def test_shards_make_up_the_whole(synthetic, partition):
         assert not any(paced[1:])
 
 
-def test_a_shard_reads_its_own_records_once_and_sees_changes(tmp_path, monkeypatch):
-    for name in "abcd":
+def test_shards_read_the_records_once_and_see_changes(tmp_path, monkeypatch):
+    for name in "abcde":
         write_record(tmp_path / name)
-    read, real = [], task_module.labelled_strips
-    monkeypatch.setattr(task_module, "labelled_strips", lambda r, rate: read.append(r) or real(r, rate))
-    for _ in range(2):
-        assert len(Ecg().shard(tmp_path, Partition(2, 0), 0).train) == 12
-    assert len(read) == 2
-    for name in "abcd":
+    task, read, real = Ecg(), [], task_module.labelled_strips
+    monkeypatch.setattr(task_module, "labelled_strips", lambda *given: read.append(given) or real(*given))
+
+    def strips():
+        shards = [task.shard(tmp_path, Partition(2, 0), client) for client in range(2)]
+        return sum(len(shard.train) + len(shard.test) for shard in shards)
+
+    assert (strips(), len(read)) == (30, 5)
+    for name in "abcde":
         write_record(tmp_path / name, seconds=30)
-    assert len(Ecg().shard(tmp_path, Partition(2, 0), 0).train) == 6
+    assert strips() == 15
 
 
 def test_impossible_partitions_are_refused(tmp_path):
@@ -90,14 +95,28 @@ def test_impossible_partitions_are_refused(tmp_path):
             Ecg().shard(tmp_path, partition, client)
 
 
-def test_records_of_one_patient_stay_together(real_data):
-    def subjects(folder):
-        groups = group_by_subject(take_inventory(list_files(real_data / folder)).records)
-        return [[record.header.stem for record in group] for group in groups]
+def test_the_first_edition_deals_what_release_0_3_dealt(synthetic):
+    """A stored demo resumes only on the same shares. The digest was taken with that release."""
+    task, digest = load_task("ecg-small", edition=1), hashlib.sha256()
+    for client in range(5):
+        share = task.shard(synthetic, Partition(), client)
+        digest.update(share.train.y.tobytes() + share.test.y.tobytes())
+    assert digest.hexdigest()[:12] == "1809608ac61c"
+    assert sum(array.size for array in get_weights(load_task("ecg", edition=1).model()).values()) == 48_209
 
-    assert len(subjects("mitdb")) == 47
-    assert ["201", "202"] in subjects("mitdb")
-    assert [len(group) for group in subjects("other-wfdb/cpsc2021")] == [3] * 6
+
+class Mine(Ecg):
+    rate = 250
+
+
+def test_an_own_subclass_keeps_its_strips_in_both_editions(synthetic, monkeypatch):
+    monkeypatch.setattr(task_module, "Mine", Mine, raising=False)
+    for edition in (1, 2):
+        task = load_task("fedwarden.tasks.ecg.task:Mine", edition)
+        test = task.shard(synthetic, Partition(), 0).test
+        assert (task.edition, test.patient is None) == (edition, edition == 1)
+        assert task.model()(task.inputs(test.x[:3])).shape == (3, 17)
+        assert test.x.shape[1] == 2500
 
 
 def test_synthetic_records_are_seeded_and_hold_every_class(synthetic, tmp_path):
@@ -110,7 +129,9 @@ def test_synthetic_records_are_seeded_and_hold_every_class(synthetic, tmp_path):
         assert same == (seed == 0)
 
 
-@pytest.mark.parametrize("task", [Ecg(), SmallEcg()], ids=["ecg", "ecg-small"])
+@pytest.mark.parametrize(
+    "task", [Ecg(), FirstEcg(), FirstSmallEcg()], ids=["ecg", "ecg-0.3", "ecg-small-0.3"]
+)
 def test_the_models_learn(synthetic, task):
     split, model = task.load(synthetic), build_model(task)
     settings = task.training.model_copy(update={"steps": 200})

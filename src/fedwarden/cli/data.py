@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedwarden.cli import run_options as shared
 from fedwarden.errors import FedwardenError
 
 if TYPE_CHECKING:
@@ -22,22 +23,38 @@ class DataSet(StrEnum):
 
 @data.command()
 def check(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of WFDB records, at any depth.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of ECG records, at any depth.")],
+    task: Annotated[str | None, typer.Option(help="An ECG task.", show_default="ecg, or else ecg12")] = None,
+    channel: shared.Channel = None,
+    annotator: shared.Annotator = None,
+    assume_sinus: shared.AssumeSinus = False,
+    labels: shared.Labels = None,
+    patient: shared.Patient = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show the records, leads and strips that would be used, and each file that is skipped and why."""
+    """Show the records, labels and patients that would be used, and each file that is skipped and why."""
     import json
     from dataclasses import asdict
 
-    from fedwarden.tasks.ecg.check import check_folder
+    from fedwarden.tasks.catalogue import load_task
+    from fedwarden.tasks.ecg.check import check_folder, check_for
+    from fedwarden.tasks.ecg.record_task import RecordTask
 
-    found = check_folder(folder)
+    settings = shared.record_settings(
+        channel=channel, annotator=annotator, assume_sinus=assume_sinus, labels=labels, patient=patient
+    )
+    if task is None:
+        found = check_folder(folder, settings)
+    elif isinstance(reader := load_task(task, records=settings), RecordTask):
+        found = check_for(reader, task, folder)
+    else:
+        raise FedwardenError(f"task {task!r} does not read ECG records")
     if as_json:
         typer.echo(json.dumps(asdict(found), indent=2))
     else:
         _show(found)
     if not found.records:
-        raise FedwardenError(f"{folder} holds no usable, labelled WFDB record")
+        raise FedwardenError(f"{folder} holds no usable, labelled record")
 
 
 def _show(found: "DataCheck") -> None:
@@ -61,11 +78,14 @@ def _show(found: "DataCheck") -> None:
         classes.add_row(name, str(strips))
     if found.records:
         console.print(records, classes)
+    if found.records and found.never_coded:
+        typer.echo(f"Never coded here, and so unknown, not absent: {', '.join(found.never_coded)}.")
     for skipped in found.skipped:
         typer.echo(f"Skipped {printable(skipped.file)}: {printable(skipped.reason)}")
     train, test = sum(r.train for r in found.records), sum(r.test for r in found.records)
     typer.echo(
-        f"Records: {len(found.records)}. Strips: {train} to train on, {test} to test on. "
+        f"Task: {found.task}. Records: {len(found.records)}. Strips: {train} to train on, {test} to test on. "
+        f"Patients: {found.patients['train']} to train on, {found.patients['test']} to test on. "
         f"Files skipped: {len(found.skipped)}."
     )
 

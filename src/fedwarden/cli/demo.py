@@ -13,6 +13,12 @@ def demo(
     data: Annotated[
         Path | None, typer.Option(help="The data set to deal out.", show_default="synthetic ECG")
     ] = None,
+    sites: Annotated[
+        Path | None,
+        typer.Option(
+            help="In place of --data: each subfolder is an honest hospital. No attacker unless asked."
+        ),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(help="The run's folder.", show_default="runs/demo-DATE-TIME")
     ] = None,
@@ -49,7 +55,7 @@ def demo(
     settings: shared.SettingsFile = None,
     assignments: shared.Assignments = None,
 ) -> None:
-    """Run a server and hospitals on this machine, each in its own process, with an attacker among them."""
+    """Run a server and hospitals on this machine, each in its own process, by default with an attacker."""
     options = shared.given(locals()) | {"others": ",".join(others) if others else None}
     from fedwarden.cli.demo_settings import read_demo_settings
 

@@ -18,9 +18,10 @@ from pathlib import Path
 
 from fedwarden import credentials
 from fedwarden.credentials.coordinator import write_enrolment
+from fedwarden.deployment_settings import ClientSettings, ServerSettings
 from fedwarden.errors import FedwardenError
 from fedwarden.files import replacing
-from fedwarden.settings import ClientSettings, DemoSettings, ServerSettings, SiteSettings
+from fedwarden.settings import DemoSettings, SiteSettings
 
 SEATS, MAILBOX, COORDINATOR, RUNS = Path("/seats"), Path("/mailbox"), Path("/coordinator"), Path("/runs")
 _PLAN, _ENDED = COORDINATOR / "plan.json", MAILBOX / "ended"
@@ -83,6 +84,7 @@ def server() -> None:
 def hospital(service: str) -> None:
     from fedwarden.client.join import join, show_log
 
+    os.environ["no_proxy"] = "*"
     connected = Path.home() / "connected"
     connected.unlink(missing_ok=True)
     name, site = _read_seat(_take_seat(service))
@@ -152,7 +154,7 @@ def _take_seat(service: str) -> Path:
 
 
 def _read_seat(seat: Path) -> tuple[str, SiteSettings]:
-    return seat.name.partition(".")[0], SiteSettings.model_validate_json(seat.read_text())
+    return seat.name.rsplit(".", 2)[0], SiteSettings.model_validate_json(seat.read_text())
 
 
 def _leave_after_server() -> None:

@@ -21,7 +21,7 @@ def run_simulation(settings: DemoSettings) -> None:
         )
     partition = partition_for(settings, settings.seed)
     # Inside Ray, a fault in the data would show only as a missed quorum.
-    load_task(settings.task).shard(settings.data, partition, 0)
+    load_task(settings.task, records=settings).shard(settings.data, partition, 0)
     cast = {SIMULATION + key: value for key, value in as_config(settings, Cast).items()}
     with local_link(simulation=True) as link:
         out = settings.out or new_run_folder(Path("runs").absolute(), "simulation")

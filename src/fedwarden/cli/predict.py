@@ -1,40 +1,82 @@
 """`fedwarden predict`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedwarden.cli import run_options as shared
+from fedwarden.cli.evaluate import evaluate
+from fedwarden.errors import FedwardenError
+
+if TYPE_CHECKING:
+    from fedwarden.tasks.ecg.predict import Diagnoses, Prediction
+
+_WORTH_SHOWING = 0.1
+
 
 def predict(
-    run: Annotated[Path, typer.Argument(help="The folder of an ECG run.")],
-    record: Annotated[
-        Path, typer.Argument(help="A WFDB record, such as data/mitbih/100. It needs no labels.")
+    run: shared.TrainedRun,
+    records: Annotated[
+        Path, typer.Argument(help="A record, such as data/mitbih/100, or a folder. It needs no labels.")
     ],
-    task: Annotated[str | None, typer.Option(help="Your own task, as package.module:Class.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    task: shared.TrainedTask = None,
+    channel: shared.Channel = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one line a record.")] = False,
 ) -> None:
-    """Label each 10 s strip of a record with a run's model. For research, not for diagnosis."""
+    """Label ECG records with a run's model. For research, not for diagnosis."""
     import json
     from dataclasses import asdict
 
-    from fedwarden.tasks.ecg.predict import predict_record
+    from fedwarden.tasks.ecg import predict as labelling
+    from fedwarden.tasks.ecg.record_task import RecordTask
+    from fedwarden.tasks.ecg.wfdb_files import UnusableRecord
+    from fedwarden.tasks.trained import open_trained
+    from fedwarden.wire import printable
 
-    prediction = predict_record(run, record, task)
-    if prediction.synthetic:
+    trained = open_trained(run, task, shared.record_settings(channel=channel), RecordTask)
+    entries, skipped = labelling.records_at(records)
+    if trained.summary.synthetic:
         typer.echo(
             "This model was trained on synthetic ECG: its labels mean nothing for a patient.", err=True
         )
-    if as_json:
-        typer.echo(json.dumps(asdict(prediction), indent=2))
-        return
-    typer.echo(f"Lead {prediction.lead!r}. For research only: this is not a medical device.", err=True)
+    if not as_json:
+        typer.echo("For research only: this is not a medical device.", err=True)
+    for entry in entries:
+        try:
+            found = labelling.predict(trained, entry)
+        except UnusableRecord as error:
+            if not records.is_dir():
+                raise FedwardenError(f"{entry.path}: {error}") from error
+            skipped[entry.path] = str(error)
+            continue
+        if as_json:
+            typer.echo(json.dumps(asdict(found)))
+        elif isinstance(found, labelling.Diagnoses):
+            typer.echo(f"{printable(found.record)}: {_likeliest(found, list(trained.task.classes))}")
+        else:
+            typer.echo(printable(f"{found.record}, lead {found.lead}"), err=not records.is_dir())
+            _show_strips(found)
+    for path, reason in skipped.items():
+        typer.echo(printable(f"Skipped {path}: {reason}"), err=True)
+    if all(entry.path in skipped for entry in entries):
+        raise FedwardenError(f"{records} holds no record that this model can read")
+
+
+def _likeliest(found: "Diagnoses", names: list[str]) -> str:
+    ranked = sorted(zip(found.diagnoses.values(), names, strict=True), reverse=True)
+    shown = [f"{name} {chance:.2f}" for chance, name in ranked if chance >= _WORTH_SHOWING]
+    return ", ".join(shown) or f"nothing reaches {_WORTH_SHOWING}"
+
+
+def _show_strips(found: "Prediction") -> None:
     typer.echo(f"{'Start':<10}{'Class':<11}Probability")
-    for strip in prediction.strips:
+    for strip in found.strips:
         start = f"{strip.start // 3600}:{strip.start // 60 % 60:02}:{strip.start % 60:02}"
-        found = f"{strip.label:<11}{strip.probability:.2f}" if strip.label else "(gap or flat line)"
-        typer.echo(f"{start:<10}{found}")
+        label = f"{strip.label:<11}{strip.probability:.2f}" if strip.label else "(gap or flat line)"
+        typer.echo(f"{start:<10}{label}")
 
 
 def register(app: typer.Typer) -> None:
     app.command()(predict)
+    app.command()(evaluate)

@@ -1,9 +1,12 @@
 """Options that `demo`, `server` and `client` share. None is "not given": the settings hold the defaults."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from fedwarden.record_settings import RecordSettings
 
 SettingsFile = Annotated[
     Path | None,
@@ -34,12 +37,23 @@ StartFrom = Annotated[
 Channel = Annotated[
     str | None, typer.Option(help="The ECG channel's name, or its number from 0.", show_default="by name")
 ]
-Annotator = Annotated[str | None, typer.Option(help="The suffix of the label files.", show_default="atr")]
+Annotator = Annotated[
+    str | None, typer.Option(help="The suffix of the label files.", show_default="atr, ecg")
+]
+AssumeSinus = Annotated[
+    bool, typer.Option("--assume-sinus", help="Whatever is not marked otherwise is sinus rhythm.")
+]
 Labels = Annotated[
     str | None, typer.Option(help="A table of diagnoses and patients.", show_default="those in the folder")
 ]
 Patient = Annotated[
     str | None, typer.Option(help="A regular expression that finds the patient in a record's path.")
+]
+TrainedRun = Annotated[
+    Path, typer.Argument(help="A run's folder, a hospital's --out folder or a model file.")
+]
+TrainedTask = Annotated[
+    str | None, typer.Option(help="For a model file, or your own task as package.module:Class.")
 ]
 ReportPort = Annotated[
     int | None, typer.Option(help="The live report's port on 127.0.0.1.", show_default="any free one")
@@ -49,3 +63,12 @@ ReportPort = Annotated[
 def given(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a command that are settings, each named after its key."""
     return {key: value for key, value in arguments.items() if key not in ("settings", "assignments")}
+
+
+def record_settings(**options: Any) -> "RecordSettings":
+    """For the commands that read ECG files and take no settings file. They heed the same variables."""
+    from fedwarden.record_settings import RecordSettings
+    from fedwarden.settings_sources import read_settings, user_sources
+
+    chosen = {key: value for key, value in options.items() if value is not False}
+    return read_settings(RecordSettings, *user_sources(RecordSettings, None, chosen))

@@ -10,6 +10,7 @@ import torch
 
 from fedwarden.errors import FedwardenError
 from fedwarden.figures import TestedOn
+from fedwarden.record_settings import RecordSettings
 from fedwarden.tasks.dealing import deal_rows
 from fedwarden.training_settings import TrainingSettings
 
@@ -87,6 +88,8 @@ class Task(ABC):
     """Classes that are also scored together. Each class must then be in one group."""
     tested_on: TestedOn = "held-out examples"
     """What to call test examples that name no patients."""
+    records = RecordSettings()
+    """How the user wants ECG files read. Other tasks pay it no heed."""
     edition = 1
     """Rises when a built-in task's model or split changes, so that stored runs can keep the old ones."""
 
@@ -134,5 +137,9 @@ class Task(ABC):
 
 
 def _known_labels_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Summed over the classes, so that how fast one is learnt does not depend on how many there are."""
     known = (labels != UNKNOWN).float()
-    return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), known)
+    losses = torch.nn.functional.binary_cross_entropy_with_logits(
+        logits, labels.float(), known, reduction="sum"
+    )
+    return losses / len(labels)

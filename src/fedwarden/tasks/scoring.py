@@ -20,14 +20,14 @@ from fedwarden.tasks.tally import (
 )
 
 
-def pool(tallies: Sequence[Tally], weights: Sequence[float] | None = None) -> Tally:
-    """Their sum. A weight scales a tally's examples, and leaves its patients as many as they are."""
+def pool(tallies: Sequence[Tally]) -> Tally:
+    return {key: np.sum([tally[key] for tally in tallies], axis=0) for key in tallies[0]}
 
-    def power(key: str) -> int:
-        return 0 if key.endswith(PATIENTS) else 2 if key.endswith(MOMENTS) else 1
 
-    pairs = list(zip(tallies, weights or [1] * len(tallies), strict=True))
-    return {key: np.sum([t[key] * weight ** power(key) for t, weight in pairs], axis=0) for key in tallies[0]}
+def scaled(tally: Tally, weight: float) -> Tally:
+    """With each example counting `weight` times. The patients stay as many as they are."""
+    powers = {key: 0 if key.endswith(PATIENTS) else 2 if key.endswith(MOMENTS) else 1 for key in tally}
+    return {key: counts * weight ** powers[key] for key, counts in tally.items()}
 
 
 def score(task: Task, tally: Tally) -> Figures:

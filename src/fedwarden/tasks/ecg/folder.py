@@ -1,94 +1,69 @@
-"""A folder of WFDB records as labelled strips, with a reason for everything that is left out."""
+"""A WFDB record as labelled strips, with a reason for everything that is left out."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import wfdb
 
-from fedwarden.tasks.base import Examples, Split
-from fedwarden.tasks.ecg.labels import OTHER, STRIP_SECONDS, UNLABELLED, label_strips
-from fedwarden.tasks.ecg.record import (
-    Record,
-    UnusableRecord,
-    count_strips,
-    open_record,
-    read_marks,
-    read_strips,
-    reading,
-)
-from fedwarden.tasks.listing import Listing
+from fedwarden.record_settings import RecordSettings
+from fedwarden.tasks.base import Examples
+from fedwarden.tasks.ecg.inventory import Entry
+from fedwarden.tasks.ecg.labels import NOT_STATED, OTHER, UNLABELLED, label_strips
+from fedwarden.tasks.ecg.record import Record, count_strips, open_record, read_marks, read_strips
+from fedwarden.tasks.ecg.record_task import Reading
+from fedwarden.tasks.ecg.wfdb_files import UnusableRecord, beside
 
-
-@dataclass(frozen=True)
-class Inventory:
-    records: tuple[Record, ...]
-    unusable: dict[Path, str]
-    """By header."""
-    stray: dict[Path, str]
+_REFERENCE_ANNOTATORS = ("atr", "ecg")
+# CPSC 2021 marks only the episodes, and says in the header that the rest is free of them.
+_STARTS_NORMAL = {"non atrial fibrillation", "paroxysmal atrial fibrillation"}
+_REASONS = {
+    UNLABELLED: "unlabelled",
+    OTHER: "outside the 17 classes",
+    NOT_STATED: "not stated to be sinus rhythm (see assume_sinus)",
+}
 
 
-@lru_cache(maxsize=4)
-def take_inventory(listing: Listing) -> Inventory:
-    """Sort files into labelled records and the rest, from their headers alone."""
-    files = [Path(path) for path, _, _ in listing]
-    headers = [f for f in files if f.suffix == ".hea" and not f.name.startswith(".") and f.is_file()]
-    parts = {part for header in headers for part in _files_named_in(header)}
-    records, unusable = [], {}
-    for header in (header for header in headers if header not in parts):
-        try:
-            record = open_record(header)
-            if not record.annotations.is_file():
-                raise UnusableRecord(f"unlabelled: there is no {record.annotations.name}")
-            records.append(record)
-        except UnusableRecord as error:
-            unusable[header] = str(error)
-    known = parts | {header.with_suffix(suffix) for header in headers for suffix in (".hea", ".atr")}
-    stray = {file: _why_stray(file, known) for file in files if file not in known}
-    return Inventory(tuple(records), unusable, stray)
+def open_labelled(entry: Entry, settings: RecordSettings) -> tuple[Record, Path]:
+    """The record, and its annotation file."""
+    if entry.form != "wfdb":
+        raise UnusableRecord(f"{entry.form.upper()} has no beat labels: a resting ECG needs --task ecg12")
+    record, stem = open_record(entry.path, settings.channel), entry.path.stem
+    annotators = [settings.annotator.lstrip(".")] if settings.annotator else _REFERENCE_ANNOTATORS
+    for annotator in annotators:
+        if (file := beside(entry.path, f"{stem}.{annotator}")).is_file() and file not in entry.parts:
+            return record, file
+    advice = ""
+    if entry.rows or any(line.lower().startswith("dx") for line in entry.comments):
+        advice = "; diagnoses for a whole record need --task ecg12"
+    elif others := _other_suffixes(entry):
+        advice = f"; if {' or '.join(others[:3])} holds its labels, name it with --annotator"
+    raise UnusableRecord(f"unlabelled: there is no {stem}.{annotators[0]}{advice}")
 
 
-def _files_named_in(path: Path) -> Iterator[Path]:
-    with suppress(UnusableRecord), reading("header"):  # open_record reports it
-        header = wfdb.read_header(path)
-        if isinstance(header, wfdb.MultiSegmentHeader):
-            yield from (path.with_name(f"{s.name}.hea") for s in header.segments if s.name != path.stem)
-        else:
-            yield from (path.with_name(signal.file_name) for signal in header.signals)
-
-
-def _why_stray(file: Path, known: set[Path]) -> str:
-    if file.with_suffix(".hea") in known:
-        return "only a record's signal and its .atr labels are read"
-    if file.suffix.lower() in (".dat", ".mat", ".atr"):
-        return f"there is no header {file.stem}.hea"
-    return "not part of a WFDB record"
-
-
-@dataclass(frozen=True)
-class Strips:
-    split: Split
-    left_out: dict[str, int]
-
-
-def labelled_strips(record: Record, rate: int) -> Strips:
-    """A record's usable strips. Every fifth minute is for testing."""
-    labels = label_strips(read_marks(record), count_strips(record))
+def labelled_strips(entry: Entry, settings: RecordSettings, rate: int) -> tuple[Reading, np.ndarray]:
+    """A record's usable strips, and the number of each within the record."""
+    record, annotations = open_labelled(entry, settings)
+    marks = read_marks(record, annotations)
+    if _STARTS_NORMAL.intersection(entry.comments):
+        marks = marks.starting_normal()
+    labels = label_strips(marks, count_strips(record), assume_sinus=settings.assume_sinus)
     if (labels == UNLABELLED).all():
-        raise UnusableRecord(f"unlabelled: {record.annotations.name} labels no whole strip")
+        raise UnusableRecord(f"unlabelled: {annotations.name} labels no whole strip")
     every = Examples(np.concatenate(list(read_strips(record, rate))), labels)
     gap = np.isnan(every.x[:, 0])
-    reasons = {
-        "gap or flat line": gap,
-        "unlabelled": ~gap & (labels == UNLABELLED),
-        "outside the 17 classes": ~gap & (labels == OTHER),
-    }
+    reasons = {"gap or flat line": gap} | {text: ~gap & (labels == code) for code, text in _REASONS.items()}
     left_out = {reason: int(strips.sum()) for reason, strips in reasons.items() if strips.any()}
-    usable = ~gap & (labels >= 0)
-    if not usable.any():
+    usable = np.flatnonzero(~gap & (labels >= 0))
+    if not len(usable):
         raise UnusableRecord(f"no usable strip ({', '.join(left_out)})")
-    test = np.arange(len(labels)) * STRIP_SECONDS // 60 % 5 == 4
-    return Strips(Split(every.take(usable & ~test), every.take(usable & test)), left_out)
+    return Reading(
+        every.take(usable), record.lead, record.rate, record.seconds, left_out, (annotations,)
+    ), usable
+
+
+def _other_suffixes(entry: Entry) -> list[str]:
+    """A few likely ones only: listing the folder for each record would take quadratic time."""
+    files = (
+        beside(entry.path, f"{entry.path.stem}.{name}")
+        for name in ("qrs", "qrsc", "ari", "ann", "man", "ref")
+    )
+    return [file.suffix for file in files if file.is_file()]

@@ -1,18 +1,27 @@
-"""Labelling a record's strips with a run's model."""
+"""Labelling records with a trained model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
+from scipy.special import expit, softmax
 
 from fedwarden.errors import FedwardenError
-from fedwarden.run_folder import RunFolder
-from fedwarden.tasks.catalogue import BUILT_IN, load_task
+from fedwarden.tasks.ecg.formats import format_of, read_channels
+from fedwarden.tasks.ecg.inventory import Entry, find_records, open_entry, why_stray
 from fedwarden.tasks.ecg.labels import STRIP_SECONDS
-from fedwarden.tasks.ecg.record import UnusableRecord, open_record, read_strips
-from fedwarden.tasks.ecg.task import Ecg
-from fedwarden.tasks.models import build_model, logits
+from fedwarden.tasks.ecg.leads import check_rate, choose_lead, millivolts_per_unit
+from fedwarden.tasks.ecg.record import open_record, read_strips, resample
+from fedwarden.tasks.ecg.record_task import RecordTask
+from fedwarden.tasks.ecg.wfdb_files import UnusableRecord, beside
+from fedwarden.tasks.ecg12.resting import read_resting
+from fedwarden.tasks.ecg12.task import Ecg12
+from fedwarden.tasks.listing import list_files
+from fedwarden.tasks.models import decide, logits
+from fedwarden.tasks.trained import Trained
+
+_BLOCK_STRIPS = 256
 
 
 @dataclass(frozen=True)
@@ -34,64 +43,65 @@ class Prediction:
     format: int = 1
 
 
-def predict_record(run: Path, record: Path, task_spec: str | None = None) -> Prediction:
-    summary = RunFolder(run).summary()
-    task = _ecg_task(task_spec or _built_in(summary.task, run))
-    model = _trained_model(task, run / "model.pt")
-    header = _header_of(record)
+@dataclass(frozen=True)
+class Diagnoses:
+    record: str
+    synthetic: bool
+    diagnoses: dict[str, float]
+    """Probabilities, by SNOMED CT code."""
+    format: int = 1
+
+
+def records_at(place: Path) -> tuple[list[Entry], dict[Path, str]]:
+    """The records in a folder, with the files that cannot be one; or the record that `place` names."""
+    if place.is_dir():
+        files = [Path(path) for path, _, _ in list_files(place)]
+        entries, unusable = find_records(files, place.absolute())
+        exports = {file: why_stray(file) for file in files if file.suffix.lower() in (".xml", ".scp")}
+        return entries, unusable | exports
+    # A WFDB record may be given by its name or by any of its files.
+    for file in (place, beside(place, f"{place.name}.hea"), beside(place, f"{place.stem}.hea")):
+        if form := format_of(file):
+            try:
+                return [open_entry(file.absolute(), file.absolute().parent, form)], {}
+            except UnusableRecord as error:
+                raise FedwardenError(f"{file}: {error}") from error
+    if place.is_file():
+        raise FedwardenError(f"{place}: {why_stray(place)}")
+    raise FedwardenError(f"{place} does not exist, and is not a WFDB record: there is no {place.stem}.hea")
+
+
+def predict(trained: Trained, entry: Entry) -> Prediction | Diagnoses:
+    """Raises UnusableRecord."""
+    task, synthetic = trained.task, trained.summary.synthetic
+    assert isinstance(task, RecordTask)
+    if isinstance(task, Ecg12):
+        chances = expit(logits(task, trained.model, read_resting(entry, task.rate).strips))
+        overall = np.where(task.passing, chances.max(0), chances.mean(0)).tolist()
+        codes = (one.codes[0] for one in task.diagnoses)
+        return Diagnoses(entry.name, synthetic, {c: round(p, 6) for c, p in zip(codes, overall, strict=True)})
+    lead, blocks = _one_lead(entry, task)
     strips: list[LabelledStrip] = []
-    try:
-        opened = open_record(header)
-        for block in read_strips(opened, task.rate):
-            scores = torch.from_numpy(logits(task, model, np.nan_to_num(block))).softmax(1).numpy()
-            for gap, chances in zip(np.isnan(block[:, 0]), scores, strict=True):
-                best = (
-                    (None, None) if gap else (task.classes[chances.argmax()], round(float(chances.max()), 4))
-                )
-                strips.append(LabelledStrip(len(strips) * STRIP_SECONDS, *best))
-    except UnusableRecord as error:
-        raise FedwardenError(f"{header}: {error}") from error
-    return Prediction(header.stem, opened.lead, summary.synthetic, strips)
+    for block in blocks:
+        scores = logits(task, trained.model, np.nan_to_num(block))
+        for gap, said, chances in zip(
+            np.isnan(block[:, 0]), decide(task, scores), softmax(scores, 1), strict=True
+        ):
+            best = (None, None) if gap else (task.classes[said], round(float(chances[said]), 4))
+            strips.append(LabelledStrip(len(strips) * STRIP_SECONDS, *best))
+    return Prediction(entry.name, lead, synthetic, strips)
 
 
-def _built_in(named: str | None, run: Path) -> str:
-    """A run's folder may come from anyone, so its word alone never imports code."""
-    if named is None:
-        raise FedwardenError(f"{run} does not name its task: give it with --task")
-    if named not in BUILT_IN:
-        raise FedwardenError(
-            f"{run} names the task {named!r:.200}: if you trust that code, give it with --task"
-        )
-    return named
-
-
-def _ecg_task(spec: str) -> Ecg:
-    task = load_task(spec)
-    if not isinstance(task, Ecg):
-        raise FedwardenError(f"task {spec!r} does not read ECG records; load its model.pt with torch.load")
-    return task
-
-
-def _trained_model(task: Ecg, path: Path) -> torch.nn.Module:
-    if not path.is_file():
-        raise FedwardenError(f"{path} does not exist: the run has saved no model")
-    try:
-        weights = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch has no one type for a damaged file
-        raise FedwardenError(f"{path} is damaged, or holds more than weights") from error
-    model = build_model(task)
-    try:
-        model.load_state_dict(weights)
-    except (RuntimeError, TypeError, AttributeError) as error:
-        raise FedwardenError(f"{path} does not fit the model of {type(task).__name__}") from error
-    if not all(value.isfinite().all() for value in model.state_dict().values()):
-        raise FedwardenError(f"{path} holds weights that are not finite")
-    return model
-
-
-def _header_of(record: Path) -> Path:
-    """A record may be given by its name or by any of its files."""
-    for header in (Path(f"{record}.hea"), record.parent / f"{record.stem}.hea"):
-        if header.is_file():
-            return header.absolute()
-    raise FedwardenError(f"{record} is not a WFDB record: there is no {header}")
+def _one_lead(entry: Entry, task: RecordTask) -> tuple[str, Iterator[np.ndarray]]:
+    if entry.form == "wfdb":
+        record = open_record(entry.path, task.records.channel)
+        return record.lead, read_strips(record, task.rate)
+    channels = read_channels(entry.path, entry.form)
+    chosen = channels[choose_lead([channel.name for channel in channels], task.records.channel)]
+    check_rate(chosen.rate)
+    lead, count = chosen.name or "unnamed", int(chosen.seconds // STRIP_SECONDS)
+    if not count:
+        raise UnusableRecord(f"{chosen.seconds:g} s long, shorter than one strip")
+    scale = millivolts_per_unit(lead, chosen.units)
+    spans = ((first, min(_BLOCK_STRIPS, count - first)) for first in range(0, count, _BLOCK_STRIPS))
+    return lead, (resample(scale * chosen.strips(first, n, STRIP_SECONDS), task.rate) for first, n in spans)

@@ -1,16 +1,13 @@
 """Dealing subjects out to simulated hospitals."""
 
-import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedwarden.errors import FedwardenError
-from fedwarden.tasks.base import Examples, Partition
+from fedwarden.tasks.base import Examples, Partition, Split
 from fedwarden.tasks.dealing import shares
-from fedwarden.tasks.ecg.record import Record
 
 # Of MIT-BIH's 47 subjects, the paper gives ten to each honest hospital, which leaves seven.
 _POISONER_SHARE = 0.7
@@ -25,17 +22,37 @@ class Portion:
     start: float = 0.0
     stop: float = 1.0
 
+    def within(self, count: int) -> slice:
+        return slice(round(self.start * count), round(self.stop * count))
+
     def of(self, examples: Examples) -> Examples:
-        return examples.take(slice(round(self.start * len(examples)), round(self.stop * len(examples))))
+        return examples.take(self.within(len(examples)))
 
 
-def group_by_subject(records: Sequence[Record]) -> list[list[Record]]:
-    """One subject a record, except MIT-BIH's 201 and 202 and CPSC 2021's data_PATIENT_N."""
-    subjects = defaultdict(list)
-    for record in records:
-        name = re.sub(r"^(data_\d+)_\d+$", r"\1", record.header.stem)
-        subjects[record.header.parent, "201" if name == "202" else name].append(record)
-    return list(subjects.values())
+def deal_patients(whole: Split, partition: Partition, client: int, paced_class: int | None) -> Split:
+    """A client's part of the training patients, and of the held-out ones, which are dealt in turn."""
+    train, test = _rows_by_patient(whole.train), _rows_by_patient(whole.test)
+
+    def paced(patients: list[np.ndarray], labels: np.ndarray) -> list[int]:
+        return [
+            n for n, rows in enumerate(patients) if partition.paced and (labels[rows] == paced_class).any()
+        ]
+
+    portions = deal_subjects(len(train), partition, client, paced(train, whole.train.y))
+    hosts = np.random.default_rng([partition.seed, 4]).permutation(len(test)) % partition.clients
+    hosts[paced(test, whole.test.y)] = 0
+    trained = [train[p.subject][p.within(len(train[p.subject]))] for p in portions]
+    tested = [test[patient] for patient in np.flatnonzero(hosts == client)]
+    none = np.empty(0, int)
+    return Split(
+        whole.train.take(np.concatenate([none, *trained])), whole.test.take(np.concatenate([none, *tested]))
+    )
+
+
+def _rows_by_patient(examples: Examples) -> list[np.ndarray]:
+    assert examples.patient is not None
+    order = np.argsort(examples.patient, kind="stable")
+    return np.split(order, np.unique(examples.patient[order], return_index=True)[1])[1:]
 
 
 def deal_subjects(

@@ -1,0 +1,1 @@
+"""Resting 12-lead ECGs, with several diagnoses a record."""
