@@ -67,6 +67,7 @@ class Results:
         if self._out is None:
             return
         site = open_site(context)
+        site.follow(statement.task_edition)
         summary = RunSummary(
             finished=True,
             rounds=statement.rounds,

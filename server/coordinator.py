@@ -53,7 +53,7 @@ class Coordinator:
     ) -> None:
         self._settings, self._screen, self._out = settings, screen, out
         self._attendance = Attendance(grid, settings, screen)
-        self._task = load_task(settings.task, stored_edition(out))
+        self._task = load_task(settings.task, stored_edition(out), settings)
         self._training = settings.training_from(self._task.training)
         self._own_data = OwnData(self._task, settings.eval_data) if settings.eval_data else None
         accuracy = self._own_data.accuracy if self._own_data else None

@@ -183,7 +183,7 @@ def _remarks(client: ClientSummary, cuts: Mapping[int, Cut]) -> str:
     remarks = list(client.reasons)
     if cuts:
         least = min(cut.kept for cut in cuts.values())
-        remarks.append(f"Its pull was cut in {round_list(list(cuts))}, at most to {percent(least)}.")
+        remarks.append(f"Its pull was cut in {round_list(list(cuts))}, to as little as {percent(least)}.")
     if client.forfeited_share:
         remarks.append(f"It would have had {client.forfeited_share:.1%} of the reward.")
     return " ".join(remarks)

@@ -15,7 +15,7 @@ from fedwarden.state_file import State
 
 LASTING = 6
 """A size counts once it has been reported in this many rounds."""
-_DRIFT, _JUMP, _SPIKE, _TOWERING = 1.2, 2, 3, 20
+_DRIFT, _JUMP, _SPIKE, _TOWERING = 1.2, 2, 3, 15
 _CONFIRMED = 0.6  # Of the audit's estimate over the report.
 _FLAGGED_BEFORE = "The size audit flagged its earlier reports, so its lowest one is paid."
 
@@ -27,14 +27,14 @@ class _Account:
     flags: float = 0
     lowest: float = math.inf
     last: float = 0
-    steepest: float = 1  # The largest factor between two reports in a row.
+    steady: float = 0  # How many reports were near the lowest.
     support: float = 0  # The audit's latest estimate over one of the highest reports.
     flagged_at: float = 0  # The report that the audit flagged, until it passes. Infinite once withdrawn.
     rest: float = 0  # The sum of the reports that are not among the highest.
     highest: tuple[float, ...] = ()
 
     def add(self, size: float, entry: ClientRound) -> None:
-        self.steepest = max(self.steepest, size / (self.last or size), self.last / size)
+        self.steady = self.steady * (_DRIFT * size >= self.lowest) + (size <= _DRIFT * self.lowest)
         if entry.overstated:
             self.flags, self.flagged_at = self.flags + 1, max(self.flagged_at, size)
         elif self.flagged_at:
@@ -68,8 +68,7 @@ class _Account:
             return usual, f"Its report jumped to {top:,.10g} examples, against its usual {usual:,.10g}."
         if self.flagged_at or 2 * self.flags > self.replies:
             return self.lowest, _FLAGGED_BEFORE
-        brief = self.total(usual) < self.replies * (usual + self.lowest) / 2
-        if self.steepest > _JUMP and brief and self.support < _CONFIRMED:
+        if usual > _JUMP * self.lowest and 2 * self.steady > self.replies and self.support < _CONFIRMED:
             return self.lowest, f"Its report jumped to {usual:,.10g} examples, which is not confirmed."
         if top > _JUMP * usual:
             return usual, f"It reported {top:,.10g} examples in too few rounds for that to count."
@@ -89,7 +88,9 @@ class Ledger:
         """Open an account from sums of reported sizes: over all rounds, and over those that earned."""
         replies = max(1, round(claimed / size))
         mean, kept = claimed / replies, min(replies, LASTING)
-        account = self._accounts[client] = _Account(replies, replies * earned / claimed, 0, mean, size)
+        account = self._accounts[client] = _Account(
+            replies, replies * earned / claimed, 0, mean, size, replies
+        )
         account.highest, account.rest = (mean,) * kept, mean * (replies - kept)
 
     def settle(self, verdicts: Sequence[Verdict]) -> None:
@@ -99,10 +100,10 @@ class Ledger:
         bounds = _newcomer_bounds([account.replies for _, account in rows], [size for size, _ in ceilings])
         credits = []
         for (verdict, account), (ceiling, why) in zip(rows, ceilings, strict=True):
-            plausible, safe = bounds.get(account.replies, (math.inf, 0))
-            doubted = ceiling > plausible or 0 < account.support < 1 / _SPIKE
-            if doubted and 0 < safe < ceiling and account.support < _CONFIRMED and not verdict.confirmed_size:
-                ceiling, why = safe, "It took part too briefly for the size that it reports to be confirmed."
+            plausible, safe = bounds.get(account.replies, (math.inf, math.inf))
+            fair = safe if ceiling > _JUMP * plausible or 0 < account.support < 1 / _SPIKE else plausible
+            if ceiling > _DRIFT * fair and account.support < _CONFIRMED and not verdict.confirmed_size:
+                ceiling, why = fair, "It took part too briefly for the size that it reports to be confirmed."
             if why and why not in verdict.reasons:
                 verdict.reasons = [*verdict.reasons, why]
                 verdict.overstated |= account.spiked() or account.flagged_at > 0
@@ -138,12 +139,12 @@ def forfeits(verdict: Verdict) -> bool:
 
 
 def _newcomer_bounds(replies: list[float], ceilings: list[float]) -> dict[float, tuple[float, float]]:
-    """By number of replies: the highest plausible ceiling, and the one that stands in for a higher one."""
+    """By number of replies: the highest plausible ceiling, and the one for a report far above it."""
     counts, sizes, bounds = np.array(replies), np.array(ceilings), {}
     for count in {count for count in replies if count < LASTING}:
         seniors = sizes[counts > count + 1]
         if 2 * len(seniors) >= len(sizes):
-            bounds[count] = _JUMP * float(seniors.max()), float(seniors.min()) / _DRIFT
+            bounds[count] = float(seniors.max()), float(seniors.min()) / _DRIFT
         else:
             large = float(np.quantile(sizes, 0.9, method="lower"))
             bounds[count] = _TOWERING * large, large

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -88,6 +89,13 @@ def test_an_honest_client_is_not_docked(sizes):
     honest = first(sizes)
     assert honest.audited_share == pytest.approx(true_share(sizes))
     assert not (honest.reasons or honest.overstated or honest.unusual)
+
+
+def test_a_size_that_differs_in_every_round_is_no_jump():
+    sizes = np.random.default_rng(0).lognormal(5, 0.6, 60).tolist()
+    honest = first(sizes)
+    assert honest.audited_share == pytest.approx(true_share(sizes), rel=0.05)
+    assert not honest.overstated
 
 
 def test_a_lasting_jump_is_paid_once_the_audit_confirms_it():

@@ -120,10 +120,16 @@ def test_an_unusual_client_is_no_alarm_and_every_cut_is_listed(page, show, tmp_p
     expect(page.locator("h1")).to_have_text("No client is excluded")
     expect(page.locator(".finding")).to_have_class("finding unusual")
     expect(page.locator(".finding dd")).to_contain_text(
-        ["rounds 2–3", "accused of nothing", "at most to 60.0%", "other equipment", "strategy.exclude(0,"]
+        [
+            "rounds 2–3",
+            "accused of nothing",
+            "to as little as 60.0%",
+            "other equipment",
+            "strategy.exclude(0,",
+        ]
     )
-    assert cells(page, "#cuts", "paced")[1:] == ["rounds 2–3, at most to 60.0%", "–"]
-    assert cells(page, "#cuts", "giant")[1:] == ["–", "rounds 1–3, at most to 62.5%"]
+    assert cells(page, "#cuts", "paced")[1:] == ["rounds 2–3, to as little as 60.0%", "–"]
+    assert cells(page, "#cuts", "giant")[1:] == ["–", "rounds 1–3, to as little as 62.5%"]
     assert page.locator("#cuts .name").count() == 2
 
 

@@ -36,8 +36,9 @@ def finding(client: Client, summary: RunSummary, run: Path) -> Finding:
     if verdict.decision:
         found.title = "Appeal upheld" if verdict.decision == "appeal" else "Fraud recorded"
     if client.revoked:
-        _note(found, "Revoked", trail.evidence.get("revoked"))
-        found.seen.append("The coordinator revoked its certificate.")
+        _note(found, "Revoked", grounds := trail.evidence.get("revoked"))
+        when = f" in round {grounds.round}" if grounds else ""
+        found.seen.append(f"The coordinator revoked its certificate{when}.")
     if verdict.excluded:
         _excluded(found, summary.mode == "observe")
     if verdict.overstated:
@@ -136,7 +137,7 @@ def _model(client: Client, summary: RunSummary) -> str:
         parts.append(f"In {round_list(doubtful)} they were already suspect.")
     if trail.cuts:
         least = min(cut.kept for cut in trail.cuts.values())
-        parts.append(f"In {round_list(list(trail.cuts))} its pull was cut, at most to {percent(least)}.")
+        parts.append(f"In {round_list(list(trail.cuts))} its pull was cut, to as little as {percent(least)}.")
     if left_out:
         parts.append(f"Those of {round_list(left_out)} were kept out.")
     return " ".join(parts)
