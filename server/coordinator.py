@@ -54,7 +54,6 @@ class Coordinator:
         self._settings, self._screen, self._out = settings, screen, out
         self._attendance = Attendance(grid, settings, screen)
         self._task = load_task(settings.task, stored_edition(out), settings)
-        self._training = settings.training_from(self._task.training)
         self._own_data = OwnData(self._task, settings.eval_data) if settings.eval_data else None
         accuracy = self._own_data.accuracy if self._own_data else None
         build_strategy(settings)  # Bad options must not get into a checkpoint's terms.
@@ -64,7 +63,7 @@ class Coordinator:
 
         def first() -> Checkpoint:
             drawn = secrets.randbits(63) if secret is None else secret
-            state = Checkpoint(terms_of(settings, self._training) | facts, drawn, form)
+            state = Checkpoint(terms_of(settings, usual) | facts, drawn, form)
             if settings.start_from:
                 origin = read_origin(settings.start_from, form, federation, scene)
                 if origin.exclusions and settings.defence == "none":
@@ -77,12 +76,9 @@ class Coordinator:
             return state
 
         self._store = RunStore(out, federation, screen.say)
-        self._state = self._store.open(
-            first, lambda stored: changes(stored, settings, as_stored(stored, settings, usual), facts)
-        )
+        self._state = self._store.open(first, lambda stored: changes(stored, settings, usual, facts))
         self._settings = settings = as_stored(self._state.terms, settings, usual)
-        self._training = settings.training
-        self._defence = build_defence(settings, self._training, self._state.secret, accuracy)
+        self._defence = build_defence(settings, settings.training, self._state.secret, accuracy)
         if self._state.defence is not None:
             self._defence.load_state_dict(self._state.defence)
         self._ledger = Ledger()
@@ -120,7 +116,7 @@ class Coordinator:
             round=number,
             rounds=self._settings.rounds,
             seed=self._settings.seed,
-            training=self._training.in_round(number, self._settings.rounds),
+            training=self._settings.training.in_round(number, self._settings.rounds),
         )
         present, replies = self._collect(instruction)
         self._follow_orders()

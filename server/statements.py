@@ -52,7 +52,7 @@ def statements(
             rounds=summary.rounds,
             record=record,
             model=model,
-            standing=standing_of(client),
+            standing=standing_of(client) + " (Warden only observed)" * (summary.mode == "observe"),
             reasons=[_without(others, reason) for reason in client.reasons],
             rounds_asked=asked[client.node_id],
             rounds_accepted=accepted[client.node_id],

@@ -1,6 +1,5 @@
 """The settings that shape a run's result, which a resumed run must share."""
 
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from fedwarden.settings import CoordinatorSettings
@@ -11,14 +10,18 @@ Terms = dict[str, Any]
 Section = TypeVar("Section", bound=StrictModel)
 
 SCENE = "the demo's clients and data"
+_GIVEN = "given"
 _SHAPE_THE_RESULT = {"task", "rounds", "seed", "defence", "strategy", "strategy_options", "participation"}
 
 
-def terms_of(settings: CoordinatorSettings, training: TrainingSettings) -> Terms:
+def terms_of(settings: CoordinatorSettings, usual: TrainingSettings) -> Terms:
+    """`usual` is the task's way of training."""
     terms = settings.model_dump(mode="json", include=_SHAPE_THE_RESULT)
-    for name, section in (("training", training), ("warden", settings.warden)):
+    given = sorted(terms)
+    for name, section in (("training", settings.training_from(usual)), ("warden", settings.warden)):
         terms |= {f"{name}.{key}": value for key, value in section.model_dump(mode="json").items()}
-    return terms
+        given += sorted(f"{name}.{key}" for key in getattr(settings, name).model_fields_set)
+    return terms | {_GIVEN: given}
 
 
 def as_stored(stored: Terms, settings: CoordinatorSettings, usual: TrainingSettings) -> CoordinatorSettings:
@@ -33,19 +36,16 @@ def as_stored(stored: Terms, settings: CoordinatorSettings, usual: TrainingSetti
     return settings.model_copy(update=sections)
 
 
-def changes(stored: Terms, settings: CoordinatorSettings, before: CoordinatorSettings, facts: Terms) -> str:
-    """What was given and differs from the stored run. A default that a release has changed does not."""
-    old = stored | {
-        key: value for key, value in terms_of(before, before.training).items() if key not in _SHAPE_THE_RESULT
-    }
-    given = {f"training.{key}" for key in settings.training.model_fields_set}
-    given |= {f"warden.{key}" for key in settings.warden.model_fields_set} | _SHAPE_THE_RESULT
-    new = {key: value for key, value in terms_of(settings, settings.training).items() if key in given} | facts
-    old.setdefault("start_from", None)
-    changed = [key for key in sorted(new) if old.get(key, new[key]) != new[key]]
+def changes(stored: Terms, settings: CoordinatorSettings, usual: TrainingSettings, facts: Terms) -> str:
+    """What the user gave, then or now, and differs. A default that a release has changed does not."""
+    old = {"start_from": None} | terms_of(as_stored(stored, settings, usual), usual)
+    old |= {key: stored[key] for key in stored.keys() & (_SHAPE_THE_RESULT | facts.keys())}
+    new = terms_of(settings, usual) | facts
+    compared = {*stored.get(_GIVEN, ()), *new[_GIVEN], *facts} & old.keys() & new.keys()
+    changed = [key for key in sorted(compared) if old[key] != new[key]]
     return "; ".join(f"{key} was {old[key]!r}, now {new[key]!r}" for key in changed)
 
 
-def _section(defaults: Section, stored: Mapping[str, Any], prefix: str) -> Section:
+def _section(defaults: Section, stored: Terms, prefix: str) -> Section:
     values = {key: stored.get(prefix + key, value) for key, value in defaults.model_dump(mode="json").items()}
     return type(defaults).checked(values, "the checkpoint's settings")

@@ -156,10 +156,16 @@ def test_a_run_belongs_to_its_federation(original, tmp_path, other):
     assert files(run) == before
 
 
+def test_a_setting_that_is_left_out_of_a_resume_is_named(tmp_path):
+    serve(local_grid(tmp_path), tmp_path / "run", rounds=1, **{"training.epochs": 2})
+    with pytest.raises(FedwardenError, match=r"training\.epochs was 2, now 1"):
+        serve(local_grid(tmp_path), tmp_path / "run", rounds=1)
+
+
 def test_a_start_that_failed_does_not_bind_the_folder(tmp_path):
     with pytest.raises(FedwardenError, match="max_epochs"):
         serve(local_grid(tmp_path), tmp_path / "run", **{"training.epochs": 50})
-    assert serve(local_grid(tmp_path), tmp_path / "run", rounds=1, seed=3).summary().finished
+    assert serve(local_grid(tmp_path), tmp_path / "run").summary().finished
     assert not (tmp_path / "run/superseded").exists()
 
 

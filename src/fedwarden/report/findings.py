@@ -109,12 +109,8 @@ def _overstated(found: Finding) -> None:
 
 def _unusual(found: Finding) -> None:
     verdict, trail = found.client.verdict, found.client.trail
-    _note(
-        found,
-        "Unusual",
-        trail.evidence.get("unusual"),
-        "It is accused of nothing. Honest sites can look like this.",
-    )
+    sure = "It is accused of nothing. Honest sites can look like this."
+    _note(found, "Unusual", trail.evidence.get("unusual"), sure)
     if trail.unusual or not verdict.paid_size:
         when = f"In {round_list(trail.unusual)} its" if trail.unusual else "Its"
         found.seen.append(f"{when} updates stood out from the others', or pulled against them.")
@@ -150,14 +146,10 @@ def _reward(client: Client, summary: RunSummary) -> str:
     if verdict.forfeited_share or (forfeits(verdict) and not verdict.audited_share):
         return f"It gets nothing. Its accepted updates would have earned {percent(verdict.forfeited_share)}."
     share = f"It gets {percent(verdict.audited_share)}"
-    if verdict.paid_size or verdict.overstated:
-        paid = (
-            f"Each round is paid for at most {figure(verdict.paid_size)} examples. "
-            if verdict.paid_size
-            else ""
-        )
-        return f"{paid}{share}; its own reports would give {percent(verdict.reported_share)}."
-    return f"{share}: each accepted update is paid in full."
+    if not (verdict.paid_size or verdict.overstated):
+        return f"{share}: each accepted update is paid in full."
+    paid = f", for at most {figure(verdict.paid_size)} examples a round" if verdict.paid_size else ""
+    return f"{share}{paid}. Its own reports would give {percent(verdict.reported_share)}."
 
 
 def _actions(client: Client, summary: RunSummary, run: Path) -> list[tuple[str, str]]:
@@ -166,21 +158,14 @@ def _actions(client: Client, summary: RunSummary, run: Path) -> list[tuple[str, 
     who = f"{shlex.quote(str(run))} {shlex.quote(verdict.name) if plain else verdict.node_id}"
     doubted = verdict.overstated or (verdict.unusual and verdict.paid_size)
     appeal = f"fedwarden appeal {who}{' --size TRUE_SIZE' if doubted else ''} {_REASON}"
-    stands = (
-        client.flagged or doubted or verdict.decision == "fraud" or (client.revoked and not verdict.decision)
-    )
+    revoked = client.revoked and not verdict.decision
+    appeals = [appeal] if client.flagged or doubted or revoked or verdict.decision == "fraud" else []
     if summary.finished:
-        actions = [("If it is innocent", appeal)] if stands else []
-        if not (forfeits(verdict) or client.revoked):
+        actions = [("If it is innocent", command) for command in appeals]
+        if not (forfeits(verdict) or revoked):
             actions.append(("If you find a fraud", f"fedwarden fraud {who} {_REASON}"))
         return actions
     order, when = ("readmit", "To let it back in") if verdict.excluded else ("exclude", "To keep it out")
-    command = (
-        f"fedwarden {order} {who} {_REASON}"
-        if summary.task
-        else f'strategy.{order}({verdict.node_id}, "WHY")'
-    )
-    return [
-        *([] if client.revoked else [(when, command)]),
-        *([("After the run, to restore its pay", appeal)] if stands else []),
-    ]
+    own_app = f'strategy.{order}({verdict.node_id}, "WHY")'
+    actions = [] if revoked else [(when, f"fedwarden {order} {who} {_REASON}" if summary.task else own_app)]
+    return actions + [("After the run, to restore its pay", command) for command in appeals]
