@@ -1,10 +1,11 @@
 """A round's judgement on plain arrays: replies and sizes in, verdicts and weights out."""
 
 import secrets
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -13,30 +14,34 @@ from fedwarden.state_file import State
 from fedwarden.strategies.admission import Admitted, Refused, admit
 from fedwarden.strategies.buffers import find_buffers, hold_to_peers
 from fedwarden.strategies.detectors.evidence import Detector
-from fedwarden.strategies.detectors.size_audit import start_afresh
-from fedwarden.strategies.judgement.judging import judge_round
+from fedwarden.strategies.detectors.geometry import median
+from fedwarden.strategies.detectors.registry import names
+from fedwarden.strategies.judgement.ledger import Ledger
 from fedwarden.strategies.judgement.migrations import STATE_FORMAT, upgraded
-from fedwarden.strategies.judgement.repair import Checkpoint, Repairer
-from fedwarden.strategies.judgement.scoring import Findings, Scorer, reference
-from fedwarden.strategies.judgement.standing import Standing, verdicts
-from fedwarden.strategies.judgement.voting import Votes
-from fedwarden.strategies.judgement.weighing import shortened, weighed
-from fedwarden.strategies.scan.one_pass import scan, sketch
+from fedwarden.strategies.judgement.odds import Odds, shipped
+from fedwarden.strategies.judgement.panel import COMBINED, Hearing, Panel
+from fedwarden.strategies.judgement.roll import Roll
+from fedwarden.strategies.judgement.standing import Standing
+from fedwarden.strategies.judgement.suspicion import Case, open_cases
+from fedwarden.strategies.judgement.weighing import cap_sizes, shortened
 from fedwarden.strategies.updates import Arrays, Updates
 from fedwarden.warden_settings import WardenSettings
 
-VOUCHED_ROUNDS = 5
+_DISTRUSTED = 0.25
+"""A client that is bounded to less than this share of the usual length does not say what is usual."""
 
 
 @dataclass(frozen=True)
 class Ruling:
     models: dict[int, Arrays]
     """The models to aggregate, by client. An array that needed no change is the caller's own object."""
-    sizes: dict[int, int]
-    """Their sizes, audited, capped and discounted."""
+    sizes: dict[int, float]
+    """Their sizes, audited, capped and cut."""
+    shares: dict[int, float]
+    """How much of each update is in `models`."""
     record: RoundRecord
-    repair: Checkpoint | None = None
-    """When set, go on from this state, and aggregate nothing in this round."""
+    repair: None = None
+    """Always None: Warden never edits a model."""
 
     @property
     def weights(self) -> dict[int, float]:
@@ -45,7 +50,7 @@ class Ruling:
 
 
 class Referee:
-    """Warden's core, which knows nothing of Flower."""
+    """Warden's core, which knows nothing of Flower. `odds` takes the place of the fit that is shipped."""
 
     def __init__(
         self,
@@ -54,16 +59,16 @@ class Referee:
         seed: int | None = None,
         detectors: Sequence[Detector] = (),
         accuracy: Callable[[Arrays], float] | None = None,
+        odds: Odds | None = None,
     ) -> None:
         self.settings = settings or WardenSettings()
         self._seed = secrets.randbits(63) if seed is None else seed
-        self._accuracy = accuracy
-        self._scorer = Scorer(self.settings, detectors, has_server_data=accuracy is not None)
-        self._repairer = Repairer()
-        self._standings: dict[int, Standing] = {}
-        self._events: list[Event] = []
+        self._accuracy, self._odds = accuracy, odds or shipped()
+        self._panel = Panel(self.settings, detectors, has_server_data=accuracy is not None)
+        self._roll, self._ledger = Roll(self.settings, {}, []), Ledger()
+        self._weights: dict[int, float] = {}
         self._round = 0
-        self._origin: np.ndarray | None = None
+        self._form: int | None = None  # Of the arrays that the detectors' histories are about.
 
     def judge(
         self,
@@ -74,174 +79,173 @@ class Referee:
         refused: Mapping[int, str] | None = None,
         remarks: Mapping[int, str] | None = None,
         absent: Sequence[int] = (),
-        carried: Any = None,
+        origins: Mapping[int, Arrays] | None = None,
     ) -> Ruling:
         """Judge the (model, reported size) that each client returned for the model `sent`.
 
         `refused`, `remarks` and `absent` put on the record what the caller already knows of the replies.
+        `origins` has what a client was sent in place of `sent`, as one object for each such model.
         """
         self._round = round
-        admitted, refusals = self._admit(sent, replies, remarks or {})
+        own = {client: (origins or {}).get(client, sent) for client in sorted(replies)}
+        admitted, refusals = self._admit(replies, own)
         buffers = find_buffers(sent, self.settings.buffers)
-        hold_to_peers(list(admitted.values()), sent, buffers)
-        trainable = {key: sent[key] for key in sent if key not in buffers and sent[key].size}
-        findings, residuals = self._score(sent, trainable, admitted, carried)
-        entries, events = judge_round(round, admitted, findings, self._standings, self.settings)
-        record = RoundRecord(round=round, events=self._events + events, notes=findings.notes)
-        self._events = []
-        self._audit_afresh(record)
-        repair = self._repair(events, findings, record)
-        used = [] if repair else [client for client in admitted if entries[client].status == "used"]
-        sizes = [self._standings[client].audited_size for client in used]
-        discounts = [findings.discounts.get(client, 1.0) for client in used]
-        shares = {client: findings.let_through.get(client, 1.0) for client in used}
-        ruling = Ruling(
-            {client: shortened(admitted[client].arrays, trainable, shares[client]) for client in used},
-            dict(zip(used, weighed(sizes, discounts, self.settings.size_cap), strict=True)),
-            record,
-            repair,
+        if self.settings.mode == "enforce":
+            hold_to_peers(
+                list(admitted.values()), sent, buffers, [own[c] for c in admitted] if origins else ()
+            )
+        keys = [key for key in sent if sent[key].size and key not in buffers]
+        trainable = {id(model): {key: model[key] for key in keys} for model in [sent, *own.values()]}
+        starts = {client: trainable[id(own[client])] for client in admitted}
+        cases, hearing = self._hear(sent, trainable[id(sent)], starts, admitted)
+        entries, kept = self._roll.decide(round, cases, hearing.rejected)
+        for client, reply in admitted.items():
+            if said := [*reply.remarks, *filter(None, [(remarks or {}).get(client)])]:
+                remark = self._roll.standings[client].remark = f"Round {round}: {'; '.join(said)}."
+                entries[client].reason = f"{entries[client].reason} {remark}".strip()
+        entries |= self._unheard(refusals | dict(refused or {}), absent)
+        events, self._roll.events = self._roll.events, []
+        clients = [entries[client] for client in sorted(entries)]
+        record = RoundRecord(
+            round=round, clients=clients, events=events, notes=list(dict.fromkeys(hearing.notes))
         )
-        weights = ruling.weights
-        for client, entry in entries.items():
-            entry.weight = self._standings[client].weight = weights.get(client, 0.0)
-            self._standings[client].ever_used |= client in weights
-            entry.clipped_to = shares.get(client, 1.0)
-            if client in residuals:
-                pull = entry.weight * entry.clipped_to * residuals[client]
-                unexcused = (entry.suspicion or 0) * findings.allowances.get(client, 1)
-                self._repairer.track(round, client, unexcused, pull)
-        for client, why in (refusals | dict(refused or {})).items():
-            standing = self._standing(client)
-            standing.remark, standing.weight = f"Round {round}: reply refused: {why}.", 0.0
-            entries[client] = ClientRound(node_id=client, name=standing.name, status="refused", reason=why)
-        for client in absent:
-            entries[client] = ClientRound(node_id=client, name=self._standing(client).name, status="absent")
-        record.clients = [entries[client] for client in sorted(entries)]
-        return ruling
+        return self._rule(record, admitted, starts, kept)
+
+    def verdict(self, client: int) -> Verdict | None:
+        """One client's standing, without its share of the reward, which depends on all."""
+        standing = self._roll.standings.get(client)
+        return standing.verdict(client, self._weights.get(client, 0.0)) if standing else None
 
     def verdicts(self) -> list[Verdict]:
-        return verdicts(self._standings)
+        found = list(filter(None, map(self.verdict, sorted(self._roll.standings))))
+        self._ledger.settle(found)
+        return found
 
     def is_excluded(self, client: int) -> bool:
-        return client in self._standings and self._standings[client].excluded
+        return client in self._roll.standings and self._roll.standings[client].excluded
 
     def name(self, client: int, name: str) -> None:
         """Show `client` under `name`. No detector sees it."""
-        self._standing(client).name = name
+        self._roll.standings[client].name = name
 
     def exclude(self, client: int, reason: str) -> None:
         """Keep `client` out until `readmit`."""
-        standing = self._standing(client)
-        standing.barred, standing.excluded_since = reason, standing.excluded_since or self._round + 1
-        self._events.append(Event(kind="excluded", node_id=client, text=f"Excluded by hand: {reason}"))
+        self._roll.exclude(client, reason, self._round + 1)
 
     def readmit(self, client: int, reason: str) -> None:
-        """Let `client` back in with its votes cleared.
-
-        Where the tests had excluded it, its next updates are clipped but not held back: a hospital with
-        patients unlike any other's stands out until the model has learned from it.
-        """
-        standing = self._standing(client)
-        standing.vouched = VOUCHED_ROUNDS if standing.votes.excluded else 0
-        standing.barred, standing.excluded_since, standing.votes = None, None, Votes()
-        self._events.append(Event(kind="readmitted", node_id=client, text=f"Readmitted by hand: {reason}"))
+        """Let `client` back in. Where that overrules a finding, no test excludes it again."""
+        self._roll.readmit(client, reason)
 
     def state_dict(self) -> State:
         return {
             "format": STATE_FORMAT,
             "seed": self._seed,
             "round": self._round,
-            "origin": self._origin,
-            "standings": {str(client): s.model_dump() for client, s in self._standings.items()},
-            "events": [event.model_dump() for event in self._events],
-            "detectors": deepcopy(self._scorer.state),
-            "repair": self._repairer.state_dict(),
+            "form": self._form,
+            "standings": {str(client): one.as_state() for client, one in self._roll.standings.items()},
+            "weights": {str(client): weight for client, weight in self._weights.items()},
+            "events": [event.model_dump() for event in self._roll.events],
+            "ledger": self._ledger.state_dict(),
+            "detectors": deepcopy(self._panel.state),
         }
 
     def load_state_dict(self, state: State) -> None:
         state = upgraded(state)
-        self._seed, self._round, self._origin = state["seed"], state["round"], state["origin"]
-        self._standings = {
-            int(client): Standing.model_validate(s) for client, s in state["standings"].items()
-        }
-        self._events = [Event.model_validate(event) for event in state["events"]]
-        self._scorer.state = deepcopy(state["detectors"])
-        self._repairer = Repairer(state["repair"])
-
-    def _standing(self, client: int) -> Standing:
-        if client not in self._standings:
-            self._standings[client] = Standing(name=f"node {client}")
-        return self._standings[client]
+        self._seed, self._round, self._form = state["seed"], state["round"], state["form"]
+        standings = {int(client): Standing.from_state(one) for client, one in state["standings"].items()}
+        self._roll = Roll(self.settings, standings, [Event.model_validate(one) for one in state["events"]])
+        self._weights = {int(client): weight for client, weight in state["weights"].items()}
+        self._ledger.load_state_dict(state["ledger"])
+        self._panel.state = deepcopy(state["detectors"])
 
     def _admit(
-        self, sent: Arrays, replies: Mapping[int, tuple[Arrays, object]], remarks: Mapping[int, str]
+        self, replies: Mapping[int, tuple[Arrays, object]], origins: Mapping[int, Arrays]
     ) -> tuple[dict[int, Admitted], dict[int, str]]:
         admitted, refusals = {}, {}
-        for client in sorted(replies):
+        for client, origin in origins.items():
             try:
-                admitted[client] = admit(*replies[client], sent)
+                admitted[client] = admit(*replies[client], origin)
             except Refused as why:
                 refusals[client] = str(why)
-                continue
-            self._standing(client).report(admitted[client].size)
-            if client in remarks:
-                admitted[client].remarks.append(remarks[client])
+            else:
+                self._roll.report(client, admitted[client].size)
         return admitted, refusals
 
-    def _score(
-        self, sent: Arrays, trainable: Arrays, admitted: dict[int, Admitted], carried: Any
-    ) -> tuple[Findings, dict[int, np.ndarray]]:
-        """The detectors' findings, and the residuals' sketches where a repair may need them."""
-        if not admitted:
-            return Findings(notes=["No reply was usable, so the model stays as it is."]), {}
-        if not trainable:
-            return Findings(notes=["Warden cannot judge a model that has only buffers."]), {}
-        models = [reply.arrays for reply in admitted.values()]
-        trusted = np.array([not self._standings[client].excluded for client in admitted])
-        found = scan(models, [trainable] * len(models), reference(trusted), self._seed)
-        accuracy = self._accuracy
-        updates = Updates(
-            round=self._round,
-            clients=list(admitted),
-            sizes=np.array([reply.size for reply in admitted.values()]),
-            trusted=trusted,
-            base=trainable,
-            models=models,
-            norms=found.norms,
-            sketches=found.sketches,
-            seed=self._seed,
-            accuracy=(lambda: accuracy(sent)) if accuracy else None,
+    def _hear(
+        self, sent: Arrays, base: Arrays, starts: Mapping[int, Arrays], admitted: Mapping[int, Admitted]
+    ) -> tuple[dict[int, Case], Hearing]:
+        if not (admitted and base):
+            why = "Warden cannot judge a model that has only buffers."
+            why = why if admitted else "No reply was usable, so the model stays as it is."
+            return {client: Case({}) for client in admitted}, Hearing({}, notes=[why])
+        form = zlib.crc32(repr([(key, array.shape) for key, array in base.items()]).encode())
+        if self._form not in (None, form):
+            self._panel.state = {}
+        self._form, standings = form, [self._roll.standings[client] for client in admitted]
+        updates, hearing = self._panel.hear(
+            Updates(
+                round=self._round,
+                clients=list(admitted),
+                sizes=np.array([reply.size for reply in admitted.values()]),
+                trusted=np.array([not s.excluded and (s.allowed or 1) > _DISTRUSTED for s in standings]),
+                base=base,
+                models=[reply.arrays for reply in admitted.values()],
+                seed=self._seed,
+                accuracy=partial(self._accuracy, sent) if self._accuracy else None,
+                origins=None if all(start is base for start in starts.values()) else list(starts.values()),
+            )
         )
-        position = sketch(trainable, self._seed)
-        self._origin = position if self._origin is None else self._origin
-        travelled = position - self._origin
-        audited = {client: audit for client in admitted if (audit := self._standings[client].audit)}
-        findings = self._scorer.score(updates, found, travelled, audited)
-        if not self.settings.has("repair"):
-            return findings, {}
-        self._repairer.remember(self._round, sent, carried, travelled)
-        return findings, dict(zip(admitted, found.residuals, strict=True))
+        for client, evidence in hearing.evidence.items():
+            for finding in (evidence[name] for name in names("size") if name in evidence):
+                self._roll.audit(client, finding)
+                hearing.notes += [finding.reason] if finding.threshold is None else []
+        # Capped, so that a report alone buys little allowance.
+        sizes = np.array(cap_sizes([standing.audited_size for standing in standings]), float)
+        sizes = sizes / median(sizes) if self.settings.has("size-allowance") else np.ones_like(sizes)
+        memory = self._panel.state.setdefault(COMBINED, {})
+        return open_cases(
+            self._odds, memory, hearing.evidence, self._roll.standings, sizes, updates.peers
+        ), hearing
 
-    def _audit_afresh(self, record: RoundRecord) -> None:
-        out = {client for client, standing in self._standings.items() if standing.votes.excluded}
-        if start_afresh(self._scorer.state.get("size-audit", {}), out):
-            record.notes.append("The size audit starts afresh, since the excluded clients had skewed it.")
-            for client, standing in self._standings.items():
-                if client not in out and standing.audit and standing.audit.by_shape:
-                    standing.audit = None
+    def _unheard(self, refusals: Mapping[int, str], absent: Sequence[int]) -> dict[int, ClientRound]:
+        entries = {}
+        for client in [*refusals, *absent]:
+            standing = self._roll.standings[client]
+            entry = entries[client] = ClientRound(
+                node_id=client, name=standing.shown_as(client), status="absent"
+            )
+            if client in refusals:
+                entry.status, entry.reason = "refused", refusals[client]
+                standing.remark = f"Round {self._round}: reply refused: {entry.reason}."
+        return entries
 
-    def _repair(self, events: list[Event], findings: Findings, record: RoundRecord) -> Checkpoint | None:
-        just_out = {event.node_id for event in events if event.kind == "excluded"}
-        excluded = {
-            client: findings.triggers.get(client)
-            for client, standing in self._standings.items()
-            if standing.ever_used and client in just_out
+    def _rule(
+        self,
+        record: RoundRecord,
+        admitted: Mapping[int, Admitted],
+        starts: Mapping[int, Arrays],
+        kept: Mapping[int, float],
+    ) -> Ruling:
+        if self.settings.mode == "observe":
+            sizes, shares = (
+                {client: reply.size for client, reply in admitted.items()},
+                dict.fromkeys(admitted, 1.0),
+            )
+        else:
+            # Capped before the cut too, so that a cut bites on a huge report.
+            cap = cap_sizes if self.settings.size_cap else list
+            capped = cap([self._roll.standings[client].audited_size for client in kept])
+            cuts = [
+                size if part == 1 else size * part for size, part in zip(capped, kept.values(), strict=True)
+            ]
+            sizes = dict(zip(kept, cap(cuts), strict=True))
+            shares = {entry.node_id: entry.clipped_to for entry in record.clients if entry.node_id in kept}
+        models = {
+            client: shortened(admitted[client].arrays, starts[client], shares[client]) for client in sizes
         }
-        checkpoint = self._repairer.repair(self._round, excluded)
-        if checkpoint and checkpoint.round < self._round:
-            text = f"The model went back to the start of round {checkpoint.round}."
-            record.events.append(Event(kind="repaired", text=text))
-        if checkpoint and checkpoint.edited:
-            text = "The first layer was made blind to an input pattern that only an excluded client had."
-            record.events.append(Event(kind="repaired", text=text))
-        return checkpoint
+        ruling = Ruling(models, sizes, shares, record)
+        self._weights = ruling.weights
+        for entry in record.clients:
+            entry.weight = self._weights.get(entry.node_id, 0.0)
+        self._ledger.add(record)
+        return ruling

@@ -14,8 +14,6 @@ def updates_from(rows, *, round=1, clients=None, sizes=None, trusted=None, accur
         trusted=np.ones(len(rows), bool) if trusted is None else np.asarray(trusted),
         base={"0": np.zeros_like(rows[0]).reshape(shape)},
         models=[{"0": row.reshape(shape)} for row in rows],
-        norms=np.linalg.norm(rows.astype(np.float64), axis=1),
-        sketches=rows,
         seed=7,
         accuracy=None if accuracy is None else lambda: accuracy,
     )

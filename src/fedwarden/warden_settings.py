@@ -1,29 +1,28 @@
 """Warden's options. The defaults need no tuning."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, field_validator
 
+from fedwarden.strategies.detectors.registry import names
 from fedwarden.strict import StrictModel
 
-Baseline = Literal["foolsgold", "quality-inference", "std-num-dagmm"]
-Part = Literal[
-    "distance",
-    "surge",
-    "persistent",
-    "opposition",
-    "echo",
-    "tilt",
-    "novelty",
-    "contrary",
-    "faction",
-    "size-allowance",
-    "fast-vote",
-    "holding",
-    "clipping",
-    "conflict",
-    "repair",
-]
+PARTS = (*names("companion"), "size-allowance", "fast-vote", "holding", "clipping")
+_GONE = ("distance", "surge", "persistent", "contrary", "faction", "repair")
+"""Parts of earlier releases, which stored settings may still switch off."""
+
+
+def _among(known: tuple[str, ...], gone: tuple[str, ...] = ()) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known + gone:
+            raise ValueError(f"choose from {', '.join(known)}")
+        return name
+
+    return AfterValidator(check)
+
+
+Baseline = Annotated[str, _among(names("baseline"))]
+Part = Annotated[str, _among(PARTS, _GONE)]
 
 
 class WardenSettings(StrictModel):
@@ -52,6 +51,11 @@ class WardenSettings(StrictModel):
     buffers: tuple[str, ...] = Field(
         default=(), description="Patterns for more array keys that are statistics, not weights."
     )
+
+    @field_validator("without")
+    @classmethod
+    def _still_there(cls, parts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(part for part in parts if part in PARTS)
 
     def has(self, part: Part) -> bool:
         """Whether `part` is on. The literal detector comes with none of them."""

@@ -1,6 +1,7 @@
 """The interface of a detector: state and updates in, new state and evidence out."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from fedwarden.state_file import State
@@ -17,6 +18,8 @@ class Evidence:
     """A short sentence with its figures, shown when the score is over the threshold."""
     estimate: float | None = None
     """From a detector of sizes: the size that the client's updates bear out."""
+    readings: Mapping[str, float] = field(default_factory=dict)
+    """Scale-free measurements by name, which the judgement combines."""
 
     @property
     def suspect(self) -> bool:

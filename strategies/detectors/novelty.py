@@ -1,94 +1,76 @@
-"""A test for backdoor triggers: input patterns that one client trains on and no peer ever sees.
+"""Input patterns that one client trains on and no peer ever sees, as with a backdoor's trigger.
 
-Each row of a layer's update is a mix of that layer's inputs. So the rows of the first convolution's
-update show which local patterns a client's data holds, and a trigger is a direction in which it has
-far more energy than its peers. Dense first layers are left alone: there, a column that only one
-hospital fills in is ordinary.
+Each row of the first layer's update is a mix of that layer's inputs. An odd recorder also brings a pattern of
+its own, but only a backdoor needs the layer to answer to it, which shows as a gain.
 """
-
-from itertools import compress
 
 import numpy as np
 
 from fedwarden.state_file import State
-from fedwarden.strategies.detectors.evidence import Evidence
-from fedwarden.strategies.detectors.peers import Peers, length, own_past, recall, retain
-from fedwarden.strategies.judgement.triggers import Trigger, over_all_shifts
+from fedwarden.strategies.detectors.evidence import CannotJudge, Evidence
+from fedwarden.strategies.detectors.geometry import TINY, as_evidence, flat, length, others, unit
+from fedwarden.strategies.detectors.memory import running_mean
 from fedwarden.strategies.updates import Updates
 
-_NARROWEST, _WIDEST, _EXCUSED = 1.24, 1.5, 0.7
-"""The margin lies between these two, by this power of how unusual the client has been from its start."""
-_WIDEST_SPREAD = 0.045
-"""Times the root of the number of peers, since among a few the attacker widens the spread itself."""
-_SHIFTED = 0.25
-"""Pooling over shifts lessens the noise, but too much of it makes unusual hospitals stand out."""
-_MEMORY = 0.75
-_FILTERS, _PATTERN = 128, 48
-"""The part of the layer that is read."""
+_WEIGHTS, _INPUTS, _PATTERN = 16384, 4096, 32
+"""How much of the layer is read. Patterns across inputs are sought among the first few: the cost is cubic."""
 _RIDGE = 0.15
-_GAIN, _WITHOUT_GAIN = 0.7, 1.15
-"""An odd recorder also brings a pattern of its own, but only a backdoor needs the filters to answer to it."""
-_SEASONED = 0.75
-"""A short history is noisy: a client is judged with two rounds and this share of its peers' history."""
-_LARGE = 2
+"""Every input counts as having this share of the mean energy, so that an idle one gives a finite ratio."""
+_KEPT = 0.6
+"""A trigger is there in every round, and noise is not."""
 
 
-def novelty(memory: State, updates: Updates, peers: Peers) -> tuple[dict[int, Evidence], dict[int, Trigger]]:
-    """The evidence, and what each suspect's trigger looks like."""
-    key, layer = next(((key, array) for key, array in updates.base.items() if array.ndim > 1), ("", None))
-    if layer is None or layer.ndim < 3:
-        return {}, {}
-    energy, gain, history = _moments(memory.setdefault("moments", {}), updates, key)
-    counted, width = peers.reference[:, None, None], energy.shape[2]
-    ridge = _RIDGE / width * np.eye(width)
-    others = (np.sum(energy * counted, 0) - energy * counted) / (counted.sum() - counted) + ridge
-    ratios = _excess(np.stack([energy + _GAIN * gain, energy]) + ridge, others, layer.shape[1:])
-    gaining, plain = ratios / np.median(ratios[:, peers.reference], axis=1, keepdims=True)
-    # Or an attacker could hide a loud trigger by weakening the filters' answer to it. Erasing does that too.
-    ratios = np.maximum(gaining, plain / np.where(updates.trusted, _WITHOUT_GAIN, 1))
+class Novelty:
+    name = "novelty"
 
-    # A small client has few patients' patterns, and a giant takes enough steps to reach the faintest ones.
-    sizes = peers.relative_sizes
-    allowance = np.maximum(sizes**-0.3, (sizes / _LARGE) ** 0.7).clip(1)
-    # What a client does while it is excluded earns it no margin.
-    logs = np.log(ratios) * updates.trusted
-    past, known = own_past(memory.setdefault("past", {}), list(map(str, updates.clients)), logs)
-    margins = np.where(known, _NARROWEST * np.exp(_EXCUSED * past), _WIDEST).clip(_NARROWEST, _WIDEST)
-    leeway = peers.leeway("novelty", np.log(ratios), _WIDEST_SPREAD * np.sqrt(peers.reference.sum()))
-    limits = margins * np.exp(leeway) * allowance
-    evidence = peers.against(ratios, limits, "Its most unusual input")
-    seasoned = history >= max(1.5, _SEASONED * peers.median(history))
-    suspects = np.flatnonzero(seasoned & (ratios > limits)).tolist()
-    return (
-        {client: evidence[client] for client in compress(updates.clients, seasoned)},
-        {updates.clients[row]: Trigger(key, energy[row] + ridge, others[row]) for row in suspects},
-    )
+    def score(self, state: State, updates: Updates) -> tuple[State, dict[int, Evidence]]:
+        if not updates.layers:
+            raise CannotJudge
+        key = updates.layers[0]
+        inputs = min(updates.inputs_of(key), _INPUTS)
+        rows, weights = updates.matrix(key, _WEIGHTS // inputs, inputs)
+        rows = rows / np.sqrt(length(rows))[..., None]  # Or the few busiest units would decide.
+        rows, weights = unit(flat(rows)).reshape(rows.shape), unit(weights.ravel()).reshape(weights.shape)
+        path = weights - state.setdefault("start", weights)
+        readings = _inputs(state.setdefault("inputs", {}), updates, rows, path)
+        readings |= _patterns(
+            state.setdefault("patterns", {}), updates, rows[..., :_PATTERN], weights[:, :_PATTERN]
+        )
+        return state, as_evidence(updates, "It trains on an input pattern that no peer has.", **readings)
 
 
-def _excess(own: np.ndarray, usual: np.ndarray, kernel: tuple[int, ...]) -> np.ndarray:
-    """The highest ratio of `own` to `usual` energy in any pattern."""
-    own, usual = (raw + _SHIFTED * (over_all_shifts(raw, kernel) - raw) for raw in (own, usual))
-    whitening = np.linalg.inv(np.linalg.cholesky(usual))
-    return np.linalg.eigvalsh(whitening @ own @ whitening.mT)[..., -1].clip(1)
+def _usual(own: np.ndarray, peers: np.ndarray) -> np.ndarray:
+    return (others(own, peers).T / (peers.sum() - peers)).T
 
 
-def _moments(memory: State, updates: Updates, key: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each client's second moments of late, with a trace of 1; its gains; and how many rounds they count.
+def _inputs(memory: State, updates: Updates, rows: np.ndarray, path: np.ndarray) -> dict[str, np.ndarray]:
+    """Single inputs, such as a few pixels or columns."""
+    now = np.stack([np.square(rows).sum(1), (rows * unit(path.T).T).sum(1)], axis=1)
+    energy, gain = running_mean(memory, updates.clients, now, _KEPT).swapaxes(0, 1)
+    ridge = _RIDGE / energy.shape[1]
+    usual = _usual(energy, updates.peers) + ridge
+    excess = np.log((energy + ridge) / usual)
+    gained = (gain - _usual(gain, updates.peers)) / np.sqrt(usual)
+    return {
+        "input": excess.max(1),
+        "inputs": np.sqrt(np.square(excess).mean(1)),
+        "lone_input": excess.max(1) + excess.min(1),
+        "input_share": (energy - usual).max(1),
+        "input_gain": gained.max(1),
+    }
 
-    A gain is how much more, or less, the client has made the filters answer to a pattern.
-    """
-    rows = updates.corner(key, _FILTERS, _PATTERN).astype(np.float64)
-    rows /= np.sqrt(length(rows))[:, :, None]  # Or the few busiest filters would decide.
-    rows /= np.linalg.norm(rows, axis=(1, 2), keepdims=True).clip(1e-30)
-    layer = updates.base[key][:_FILTERS]
-    filters = layer.reshape(len(layer), -1)[:, :_PATTERN].astype(np.float64)
-    filters /= np.linalg.norm(filters) or 1
-    # Growth of all filters alike favours no pattern.
-    gain = rows.mT @ filters - np.tensordot(rows, filters)[:, None, None] * (filters.T @ filters)
-    clients = list(map(str, updates.clients))
-    moments = np.stack([rows.mT @ rows, (gain + gain.mT) / 2], axis=1)
-    moments += _MEMORY * recall(memory, clients, moments)
-    retain(memory, clients, moments)
-    history = np.trace(moments[:, 0], axis1=1, axis2=2)
-    energy, gain = moments.swapaxes(0, 1) / history.clip(1e-30)[:, None, None]
-    return energy, gain, history
+
+def _patterns(
+    memory: State, updates: Updates, rows: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Mixes of inputs, such as a hum: the highest ratio of a client's energy in one to its peers'."""
+    rows, weights = rows / length(flat(rows))[:, None, None], weights / length(weights.ravel())
+    # Growth of all units alike favours no pattern.
+    gain = rows.mT @ weights - (flat(rows) @ weights.ravel())[:, None, None] * (weights.T @ weights)
+    now = np.stack([rows.mT @ rows, (gain + gain.mT) / 2], axis=1).clip(-1, 1)
+    energy, gain = running_mean(memory, updates.clients, now, _KEPT).swapaxes(0, 1)
+    ridge = _RIDGE * np.eye(rows.shape[2], dtype=np.float32) / rows.shape[2]
+    whitening = np.linalg.inv(np.linalg.cholesky(_usual(energy, updates.peers) + ridge))
+    ratios = np.linalg.eigvalsh(whitening @ (np.stack([energy, energy + gain]) + ridge) @ whitening.mT)
+    plain, gaining = np.log(ratios[..., -1].clip(TINY))
+    return {"pattern": plain, "gaining_pattern": gaining, "pattern_gain": gaining - plain}

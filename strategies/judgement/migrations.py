@@ -1,19 +1,15 @@
 """Bring a Referee's state from an earlier release up to this one's format."""
 
-from copy import deepcopy
-
-import numpy as np
-
 from fedwarden.errors import FedwardenError
 from fedwarden.state_file import State
+from fedwarden.strategies.judgement.ledger import Ledger
 
-STATE_FORMAT = 3
+STATE_FORMAT = 4
 
 
 def upgraded(state: State) -> State:
-    for format, upgrade in ((1, _from_1), (2, _from_2)):
-        if state.get("format") == format:
-            state = upgrade(state)
+    if state.get("format") in (1, 2, 3):
+        return _from_hand_set_tests(state)
     if state.get("format") != STATE_FORMAT:
         raise FedwardenError(
             f"the state has format {state.get('format')}; this release reads up to {STATE_FORMAT}"
@@ -21,27 +17,33 @@ def upgraded(state: State) -> State:
     return state
 
 
-def _from_1(state: State) -> State:
-    """Format 2 has five more marks in the size audit. They stay 0, as the run's blocks lack those layers."""
-    detectors = deepcopy(state["detectors"])
-    detectors.get("poison", {}).pop("dissent", None)
-    audit = detectors.get("size-audit", {})
-    holders = [
-        (audit, "level"),
-        (audit, "line"),
-        *((file, "marks") for file in audit.get("clients", {}).values()),
-    ]
-    for holder, name in holders:
-        if name in holder:
-            holder[name] = np.concatenate([holder[name], np.zeros_like(holder[name][..., :5])], axis=-1)
-    standings = {client: {**standing, "ever_used": True} for client, standing in state["standings"].items()}
-    return {**state, "format": 2, "detectors": detectors, "standings": standings}
-
-
-def _from_2(state: State) -> State:
-    """In format 3 `novelty` keeps a gain beside each client's second moments. It starts at 0."""
-    detectors = deepcopy(state["detectors"])
-    if energies := detectors.get("poison", {}).get("novelty"):
-        moments = {client: np.stack([energy, np.zeros_like(energy)]) for client, energy in energies.items()}
-        detectors["poison"]["novelty"] = {"moments": moments}
-    return {**state, "format": 3, "detectors": detectors}
+def _from_hand_set_tests(state: State) -> State:
+    """Formats 1 to 3 differ only in the histories of detectors that are gone. Every verdict carries over."""
+    ledger, standings, weights = Ledger(), {}, {}
+    for client, old in state["standings"].items():
+        if old["claimed"]:
+            ledger.carry(int(client), old["claimed"], old["earned"], old["reported_size"])
+        kept = ("name", "votes", "judged", "barred", "excluded_since", "remark", "reported_size")
+        standings[client] = {key: old[key] for key in kept}
+        standings[client] |= {"vouched": old["vouched"] > 0, "evidence": " ".join(old["evidence"])}
+        if audit := old["audit"]:
+            finding = audit["reason"] if audit["overstated"] else ""
+            standings[client] |= {
+                "size_score": audit["score"],
+                "estimate": audit["estimate"],
+                "overstated": finding,
+            }
+        weights[client] = old["weight"]
+    detectors = {
+        name: own for name, own in state["detectors"].items() if name not in ("poison", "size-audit")
+    }
+    if state["origin"] is not None:
+        detectors["opposition"] = {"start": state["origin"]}
+    return {key: state[key] for key in ("seed", "round", "events")} | {
+        "format": STATE_FORMAT,
+        "form": None,
+        "standings": standings,
+        "weights": weights,
+        "ledger": ledger.state_dict(),
+        "detectors": detectors,
+    }

@@ -1,94 +1,101 @@
 """All that is remembered about one client, apart from the detectors' own histories."""
 
-from collections.abc import Mapping
-
-from pydantic import BaseModel, Field
+from dataclasses import asdict, dataclass, field
 
 from fedwarden.records import Verdict
-from fedwarden.strategies.admission import Admitted
-from fedwarden.strategies.detectors.size_audit import SizeFinding
-from fedwarden.strategies.judgement.voting import Votes
+from fedwarden.state_file import State
+from fedwarden.strategies.judgement.voting import FAST_VOTES, Votes
 
+INNOCENT_CAUSES = (
+    "It is accused of nothing: other patients, equipment, preprocessing or training settings can do this."
+)
 _UNJUDGED = "Warden cannot judge it yet: that takes a round with at least 3 clients."
 
 
-class Standing(BaseModel):
-    name: str
-    votes: Votes = Field(default_factory=Votes)
+@dataclass(slots=True)
+class Standing:
+    name: str = ""
+    votes: Votes = field(default_factory=Votes)
     judged: bool = False
     barred: str | None = None
     """The coordinator's reason, while the client is excluded by hand."""
-    vouched: int = 0
-    """The rounds for which the coordinator's word still outweighs the tests."""
+    vouched: bool = False
+    """The coordinator has overruled a finding, so the tests may bound it but no longer exclude it."""
     excluded_since: int | None = None
-    evidence: list[str] = []
-    """From the last round in which it was suspect."""
+    evidence: str = ""
+    """From the last round in which it was suspect or bounded."""
     remark: str = ""
     """The last thing that was wrong with a reply."""
-    reported_size: int | None = None
-    audit: SizeFinding | None = None
-    weight: float = 0.0
-    ever_used: bool = False
-    claimed: int = 0
-    earned: float = 0
-    """Reported sizes summed over all its rounds, and over those in which it was not excluded."""
+    allowed: float | None = None
+    """The usual lengths that its last update could have, where suspicion set that."""
+    bounded: int = 0
+    """The rounds in which its update was cut or held back."""
+    strain: int = 0
+    """Up by one in such a round, and down by one in any other."""
+    unusual: bool = False
+    reported_size: float | None = None
+    size_score: float | None = None
+    estimate: float | None = None
+    overstated: str = ""
+    """The size audit's reason, while it holds."""
 
     @property
     def excluded(self) -> bool:
         return self.barred is not None or self.votes.excluded
 
     @property
-    def overstated(self) -> bool:
-        return self.audit is not None and self.audit.overstated
-
-    @property
-    def audited_size(self) -> int:
+    def audited_size(self) -> float:
         reported = self.reported_size or 0
-        return min(reported, self.audit.estimate) if self.audit and self.audit.overstated else reported
+        return min(reported, self.estimate) if self.overstated and self.estimate else reported
 
-    def report(self, size: int) -> None:
-        """A flagged client that lowers its report does not keep what the higher one earned."""
-        if self.overstated and self.reported_size and size < self.reported_size:
-            self.earned *= max(size, self.audited_size) / self.reported_size
-        self.reported_size = size
-
-    def count(self, round: int, reply: Admitted) -> None:
-        self.vouched = max(0, self.vouched - 1)
-        self.claimed += reply.size
-        self.earned += 0 if self.excluded else reply.size
-        if reply.remarks:
-            self.remark = f"Round {round}: {'; '.join(reply.remarks)}."
+    def count(self, bounded: bool) -> None:
+        """It takes as many rounds to be called unusual as to be excluded, and a clean slate to end that."""
+        self.bounded += bounded
+        self.strain = min(self.strain + 1, 2 * FAST_VOTES) if bounded else max(self.strain - 1, 0)
+        self.unusual = self.strain >= (1 if self.unusual else FAST_VOTES)
 
     def why_excluded(self) -> list[str]:
         if self.barred is not None:
             return [f"Excluded by hand: {self.barred}"]
-        return [self.votes.explain(), *self.evidence] if self.excluded else []
+        return [self.votes.explain(), self.evidence] if self.excluded else []
 
+    def why_unusual(self) -> list[str]:
+        if self.excluded or not self.unusual:
+            return []
+        return [f"Its update was bounded in {self.bounded} rounds.", self.evidence, INNOCENT_CAUSES]
 
-def verdicts(standings: Mapping[int, Standing]) -> list[Verdict]:
-    # The audit's correction applies to all rounds, also to those before it could judge.
-    earned = {node: s.earned * s.audited_size / (s.reported_size or 1) for node, s in standings.items()}
-    all_claimed, all_earned = sum(s.claimed for s in standings.values()), sum(earned.values())
-    return [
-        Verdict(
-            node_id=node,
-            name=standing.name,
-            excluded=standing.excluded,
-            judged=standing.judged,
-            excluded_since=standing.excluded_since,
-            reasons=[
-                *standing.why_excluded(),
-                *([standing.audit.reason] if standing.audit and standing.overstated else []),
-                *([standing.remark] if standing.remark else []),
-                *([_UNJUDGED] if standing.claimed and not standing.judged else []),
-            ],
-            reported_size=standing.reported_size,
-            weight=standing.weight,
-            size_score=standing.audit.score if standing.audit else None,
-            overstated=standing.overstated,
-            estimated_size=standing.audit.estimate if standing.audit else None,
-            reported_share=standing.claimed / (all_claimed or 1),
-            audited_share=earned[node] / (all_earned or 1),
+    def verdict(self, client: int, weight: float) -> Verdict:
+        unjudged = _UNJUDGED if self.reported_size and not self.judged else ""
+        reasons = [*self.why_excluded(), *self.why_unusual(), self.overstated, self.remark, unjudged]
+        return Verdict(
+            node_id=client,
+            name=self.shown_as(client),
+            excluded=self.excluded,
+            excluded_since=self.excluded_since,
+            by_hand=self.excluded and not self.votes.excluded,
+            unusual=self.unusual and not self.excluded,
+            judged=self.judged,
+            reasons=list(filter(None, reasons)),
+            reported_size=self.reported_size,
+            weight=weight,
+            size_score=self.size_score,
+            overstated=bool(self.overstated),
+            estimated_size=self.estimate,
         )
-        for node, standing in sorted(standings.items())
-    ]
+
+    def shown_as(self, client: int) -> str:
+        return self.name or f"node {client}"
+
+    def as_state(self) -> State:
+        """Only what is set, since a run may have met 100,000 clients."""
+        fields = asdict(self)
+        fields["votes"] = {key: value for key, value in fields["votes"].items() if value}
+        return {key: value for key, value in fields.items() if value != getattr(_NEW, key)}
+
+    @staticmethod
+    def from_state(state: State) -> "Standing":
+        votes = {key: tuple(v) if isinstance(v, list) else v for key, v in state["votes"].items()}
+        return Standing(**state | {"votes": Votes(**votes)})
+
+
+_NEW = Standing()

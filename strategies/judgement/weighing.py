@@ -1,5 +1,6 @@
-"""Stage 4: bounds on how much one client can count."""
+"""Bounds on how much one client can count."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from fedwarden.strategies.admission import cast
 from fedwarden.strategies.updates import Arrays
 
-_FINE_ENOUGH = 20
-"""Sizes stay whole numbers, so smaller ones are multiplied before a discount."""
+_LARGEST = 5
+"""One client in this many may attack, so that many of the largest must not hold a majority of the weight."""
 
 
 def shortened(model: Arrays, sent: Arrays, share: float) -> Arrays:
@@ -19,35 +20,29 @@ def shortened(model: Arrays, sent: Arrays, share: float) -> Arrays:
     return {**model, **{key: cast(new, sent[key].dtype) for key, new in moved.items()}}
 
 
-def weighed(sizes: Sequence[int], discounts: Sequence[float], capped: bool) -> list[int]:
-    """The sizes to hand on: capped first, so that a discount bites on a huge report, and again after it."""
-    cap = cap_sizes if capped else list
-    sizes = cap(sizes)
-    if min(discounts, default=1) == 1:
-        return sizes
-    scale = -(-_FINE_ENOUGH // min(sizes))
-    return cap([round(size * scale * share) for size, share in zip(sizes, discounts, strict=True)])
+def cut(length: float, allowed: float) -> tuple[float, float]:
+    """The shares of its update and of its weight that bring a pull of `length` down to `allowed`.
+
+    Shortening works under any strategy, but slows training by the client's weight. So a deep cut is half of each.
+    """
+    pull = min(1, allowed / length)
+    weight = max(pull, math.sqrt(min(1, allowed)))
+    return pull / weight, weight
 
 
-def cap_sizes(sizes: Sequence[int], largest: int | None = None) -> list[int]:
+def cap_sizes(sizes: Sequence[float], largest: int | None = None) -> list[float]:
     """Cut sizes to the highest cap under which the `largest` biggest hold at most half the total.
 
     This is weight truncation (Portnoy, Tirosh and Hendler, arXiv 2004.04986).
     `largest` defaults to a fifth of the clients. Where no cap can do that, all weigh the same.
     """
-    if len(sizes) < 2:
+    count, ordered = largest or max(1, len(sizes) // _LARGEST), sorted(sizes, reverse=True)
+    if len(sizes) < 2 or sum(ordered[:count]) <= sum(ordered[count:]):
         return list(sizes)
-    count = largest or max(1, len(sizes) // 5)
-    ordered = sorted(sizes, reverse=True)
-
-    def holds(cap: int) -> bool:
-        capped = [min(size, cap) for size in ordered]
-        return 2 * sum(capped[:count]) <= sum(capped)
-
-    if holds(ordered[0]):
-        return list(sizes)
-    low, high = ordered[-1], ordered[0]
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return [min(size, low) for size in sizes]
+    cap, whole = ordered[-1], all(isinstance(size, int) for size in sizes)
+    for capped in range(1, min(2 * count, len(sizes))):
+        room = sum(ordered[max(capped, count) :]) - sum(ordered[capped:count])
+        if room >= (sharing := min(capped, 2 * count - capped)) * ordered[capped]:
+            cap = room // sharing if whole else room / sharing
+            break
+    return [min(size, cap) for size in sizes]

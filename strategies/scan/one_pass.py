@@ -5,18 +5,18 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from fedwarden.strategies.scan.kernel import LANES, find_medians, measure, median_network
-from fedwarden.strategies.updates import Arrays, Updates
 
 SKETCH_WIDTH = 8192
 _ROW_PADDING = 16  # Rows a power of two apart would compete for the same cache lines.
 _PARTS = 4  # The same on every machine, so that the sums round alike.
 _WORTH_THREADS = 1000
 
+_Arrays = Mapping[str, np.ndarray]
 _Block = list[tuple[str, slice]]
 
 
@@ -34,18 +34,8 @@ class Scan:
     residuals: np.ndarray
     """The same of the residual."""
 
-    @cached_property
-    def medians(self) -> np.ndarray:
-        return self.sketches - self.residuals
 
-    @cached_property
-    def progress(self) -> np.ndarray:
-        """How far each update goes along the others' median, as a multiple of that median."""
-        along, square = np.vecdot(self.sketches, self.medians), np.vecdot(self.medians, self.medians)
-        return along / square.astype(np.float64).clip(1e-60)
-
-
-def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndarray, seed: int) -> Scan:
+def scan(models: Sequence[_Arrays], origins: Sequence[_Arrays], reference: np.ndarray, seed: int) -> Scan:
     """Measure each `models[i] − origins[i]`, over the origins' keys, against the `reference` rows."""
     lengths = {key: array.size for key, array in origins[0].items()}
     width = min(SKETCH_WIDTH, sum(lengths.values()))
@@ -71,14 +61,9 @@ def scan(models: Sequence[Arrays], origins: Sequence[Arrays], reference: np.ndar
     )
 
 
-def rescan(updates: Updates, reference: np.ndarray) -> Scan:
-    """The same round's updates against other reference rows."""
-    return scan(updates.models, [updates.base] * len(reference), reference, updates.seed)
-
-
 def _add_up(
-    models: Sequence[Arrays],
-    origins: Sequence[Arrays],
+    models: Sequence[_Arrays],
+    origins: Sequence[_Arrays],
     reference: np.ndarray,
     width: int,
     signed_blocks: Sequence[tuple[_Block, np.ndarray]],
@@ -110,7 +95,7 @@ def _add_up(
     return sketches, totals
 
 
-def sketch(model: Arrays, seed: int) -> np.ndarray:
+def sketch(model: _Arrays, seed: int) -> np.ndarray:
     """The sketch of a whole model, comparable with those of updates."""
     nothing = {key: np.broadcast_to(np.zeros((), array.dtype), array.size) for key, array in model.items()}
     return scan([model], [nothing], np.ones(1, bool), seed).sketches[0]

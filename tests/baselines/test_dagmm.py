@@ -1,5 +1,4 @@
 import copy
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -7,11 +6,9 @@ import torch
 from made_updates import updates_from
 
 from fedwarden.state_file import load_state, save_state
-from fedwarden.strategies.detectors.baselines import BASELINES
 from fedwarden.strategies.detectors.baselines.dagmm import StdNumDagmm, features, train
 from fedwarden.strategies.detectors.baselines.dagmm_network import Mixture, Pass, new_network
 from fedwarden.strategies.detectors.evidence import CannotJudge
-from fedwarden.warden_settings import Baseline
 
 
 def torch_loss(network, x, extra, kept):
@@ -107,7 +104,3 @@ def test_extreme_updates_give_finite_energies(scale):
     for scaled in (rows * scale, np.vstack([rows[:1] * scale, rows[1:]])):
         evidence = StdNumDagmm().score({}, updates_from(scaled))[1]
         assert np.isfinite([one.score for one in evidence.values()]).all()
-
-
-def test_every_name_in_the_settings_has_a_detector():
-    assert [build().name for build in BASELINES.values()] == list(get_args(Baseline))

@@ -6,7 +6,6 @@ from toy_federation import Bowl, Run, Softmax
 
 from fedwarden import Evidence, FedwardenError, Referee, WardenSettings
 from fedwarden.state_file import load_state, save_state
-from fedwarden.strategies.judgement.repair import CHECKPOINTS, budget
 
 TENFOLD = [100, 180, 320, 560, 1000]
 EQUAL = [100] * 5

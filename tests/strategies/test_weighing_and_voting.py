@@ -1,11 +1,9 @@
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedwarden import Evidence, Referee
 from fedwarden.strategies.judgement.voting import Votes
-from fedwarden.strategies.judgement.weighing import cap_sizes
+from fedwarden.strategies.judgement.weighing import cap_sizes, cut
 
 
 @pytest.mark.parametrize(
@@ -16,6 +14,7 @@ from fedwarden.strategies.judgement.weighing import cap_sizes
         ([7, 7, 7], None, [7, 7, 7]),
         ([5, 90], None, [5, 5]),
         ([9], None, [9]),
+        ([0.9, 0.25, 0.125], None, [0.375, 0.25, 0.125]),
     ],
 )
 def test_worked_caps(sizes, largest, capped):
@@ -69,17 +68,9 @@ def test_a_relapse_restarts_the_probation():
     assert by_window("!!!.....!......") == ".." + "X" * 12 + "."
 
 
-@pytest.mark.parametrize(
-    ("suspicions", "statuses"),
-    [((0.9, 0.9), "used used"), ((1.1, 0.9, 0.9), "held held used"), ((1.1, 0.7), "held used")],
-)
-def test_a_suspect_round_lowers_the_bar_for_the_next_one_only(suspicions, statuses):
-    class Scripted:
-        name = "scripted"
-
-        def score(self, state, updates):
-            return state, {0: Evidence(suspicions[updates.round - 1], 1.0, "as scripted")}
-
-    referee, replies = Referee(detectors=[Scripted()]), dict.fromkeys(range(5), ({"w": np.ones(9)}, 10))
-    rounds = [referee.judge(number + 1, {"w": np.zeros(9)}, replies) for number in range(len(suspicions))]
-    assert [ruling.record.clients[0].status for ruling in rounds] == statuses.split()
+@given(length=st.floats(1e-3, 1e6), allowed=st.floats(0.01, 10))
+def test_a_cut_brings_the_pull_to_what_is_allowed_and_leaves_a_short_update_alone(length, allowed):
+    share, kept = cut(length, allowed)
+    assert 0 < share <= 1 and 0 < kept <= 1
+    assert share * kept * length == pytest.approx(min(length, allowed))
+    assert kept == 1 or allowed < 1

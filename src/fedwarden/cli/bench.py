@@ -4,10 +4,14 @@ import typer
 
 from fedwarden.cli import (
     bench_defences,
+    bench_ecg,
+    bench_federations,
+    bench_fit,
     bench_fit_audit,
     bench_injection,
     bench_load,
     bench_overstatement,
+    bench_rewards,
     bench_speed,
 )
 
@@ -15,11 +19,15 @@ from fedwarden.cli import (
 def register(app: typer.Typer) -> None:
     bench = typer.Typer(help="Reproduce the published figures.", no_args_is_help=True)
     for module in (
+        bench_rewards,
         bench_speed,
         bench_load,
         bench_injection,
         bench_defences,
         bench_overstatement,
+        bench_ecg,
+        bench_federations,
+        bench_fit,
         bench_fit_audit,
     ):
         module.register(bench)

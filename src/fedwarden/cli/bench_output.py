@@ -9,7 +9,7 @@ import typer
 Mitbih = Annotated[
     Path, typer.Option(exists=True, file_okay=False, resolve_path=True, help="The MIT-BIH records.")
 ]
-AllData = Annotated[Path, typer.Option(help="The folder that holds cifar10/, shakespeare/ and mitbih/.")]
+AllData = Annotated[Path, typer.Option(help="The folder that holds the data sets, such as mitbih/.")]
 Out = Annotated[
     Path, typer.Option(file_okay=False, help="For results. The same folder resumes a stopped run.")
 ]

@@ -7,8 +7,8 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Sequence
-from functools import partial
-from importlib.metadata import version
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from rich.console import Console
 from rich.progress import track
 
+from fedwarden import warden_settings
 from fedwarden.files import replacing
 
 Job = TypeVar("Job", bound=BaseModel)
@@ -27,9 +28,7 @@ def run_jobs(
 ) -> list[Result]:
     """The JSON result of `work(job)` for each job, from `folder` where it is already there."""
     folder.mkdir(parents=True, exist_ok=True)
-    # Another release's detectors may judge the same job differently.
-    release = version("fedwarden")
-    names = (f"{release} {job.model_dump_json()}" for job in jobs)
+    names = (f"{code_digest()} {job.model_dump_json()}" for job in jobs)
     paths = [folder / f"{hashlib.sha256(name.encode()).hexdigest()[:20]}.json" for name in names]
     missing = {path: job for path, job in zip(paths, jobs, strict=True) if not path.exists()}
     if missing:
@@ -40,6 +39,18 @@ def run_jobs(
             for _ in track(done, label, total=len(missing), console=Console(stderr=True)):
                 pass
     return [json.loads(path.read_bytes())["result"] for path in paths]
+
+
+@cache
+def code_digest() -> str:
+    """Of all the code and fitted data that a result can depend on. Any change makes earlier ones stale."""
+    digest = hashlib.sha256()
+    for package in ("client", "experiments", "strategies", "tasks"):
+        (folder,) = map(Path, import_module(f"fedwarden.{package}").__path__)
+        for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.json")]):
+            digest.update(path.read_bytes())
+    digest.update(Path(warden_settings.__file__).read_bytes())
+    return digest.hexdigest()[:12]
 
 
 def _prepare_worker() -> None:

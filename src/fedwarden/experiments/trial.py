@@ -22,7 +22,7 @@ LAST_ROUNDS = 5
 
 class Setting(BaseModel, frozen=True):
     data: Path
-    task: str = "ecg-small"
+    task: str = "ecg-small-0.3"
     rounds: int = 30
     clients: int = 5
     attackers: int = 1

@@ -10,6 +10,7 @@ import numpy as np
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.baselines.common import narrowed
 from fedwarden.strategies.detectors.evidence import CannotJudge, Evidence
+from fedwarden.strategies.detectors.memory import recall, retain
 from fedwarden.strategies.updates import Updates
 
 _WIDTH = 4096
@@ -35,11 +36,12 @@ class FoolsGold:
     name = "foolsgold"
 
     def score(self, state: State, updates: Updates) -> tuple[State, dict[int, Evidence]]:
-        for client, update in zip(updates.clients, narrowed(updates, _WIDTH), strict=True):
-            state[str(client)] = state.get(str(client), 0) + update
+        histories = narrowed(updates, _WIDTH)
+        histories += recall(state, updates.clients, histories)[0]
+        retain(state, updates.clients, histories)
         if len(updates.clients) < 3:
             raise CannotJudge(f"FoolsGold needs 3 clients in a round and has {len(updates.clients)}.")
-        similarity = pardoned_similarity(np.stack([state[str(client)] for client in updates.clients]))
+        similarity = pardoned_similarity(histories)
         distinctness = np.clip(1 - similarity, 0, 1)
         if distinctness.max() < _EPSILON:
             raise CannotJudge("FoolsGold cannot rank the clients: every history has an exact twin.")

@@ -7,7 +7,6 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import CannotJudge
-from fedwarden.strategies.detectors.faction import is_faction
 from fedwarden.strategies.detectors.size_audit.judgement import Judgement, Profiles, judge
 from fedwarden.strategies.detectors.size_audit.marks import Mark, measure
 from fedwarden.strategies.detectors.size_audit.signatures import SHORT, SIGNATURES, expectations
@@ -75,7 +74,7 @@ def start_afresh(state: State, excluded: Collection[int]) -> bool:
     Readmission does not lower the count, so attackers cannot keep the audit from ever judging.
     """
     files = state.get("clients", {})
-    if not (files and is_faction(len(excluded) - state.get("excluded", 0), len(files))):
+    if not (files and len(excluded) - state.get("excluded", 0) >= max(2, 0.3 * len(files))):
         return False
     state["excluded"] = len(excluded)
     state["clients"] = {client: file for client, file in files.items() if int(client) in excluded}

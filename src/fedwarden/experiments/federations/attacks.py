@@ -9,6 +9,7 @@ import numpy as np
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.experiments import collusion
 from fedwarden.experiments.federations.chance import Rng
+from fedwarden.experiments.federations.scenario import Scenario
 from fedwarden.experiments.rules import Rule
 
 Relabel = Callable[[np.ndarray, int, tuple[int, int], Rng], np.ndarray]
@@ -34,7 +35,7 @@ _ALTERED: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {
     "offset": lambda update, sent, strength: update + 2 * strength * np.sqrt(np.mean(update**2)),
     "negate": lambda update, sent, strength: -2 * sent - update,
 }
-NEEDS_CLASSES = ("flip-some", "clean-label", "backdoor", *_RELABELLED)
+_NEED_CLASSES = ("flip-some", "clean-label", "backdoor", *_RELABELLED)
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,8 @@ def read_attack(text: str, against: Rule) -> Attack:
     known = _RELABELLED.get(kind), craft, _ALTERED.get(kind)
     behaviour = BehaviourSettings.model_validate(f"honest:{options}".rstrip(":") if any(known) else text)
     return Attack(kind, behaviour, *known)
+
+
+def fits(text: str, scenario: Scenario) -> bool:
+    """Whether the attack means anything on the scenario's data."""
+    return scenario.data not in ("regression", "bowl") or text.partition(":")[0] not in _NEED_CLASSES

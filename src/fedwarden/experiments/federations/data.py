@@ -10,7 +10,7 @@ import numpy as np
 from fedwarden.errors import FedwardenError
 from fedwarden.experiments.federations.chance import Rng, between, one_of
 from fedwarden.tasks.cifar10.task import Cifar10
-from fedwarden.tasks.ecg.task import SmallEcg
+from fedwarden.tasks.ecg.first_edition import FirstSmallEcg
 from fedwarden.tasks.listing import list_files
 from fedwarden.tasks.shakespeare.roles import CHARACTERS, read_roles
 
@@ -90,7 +90,7 @@ def _cifar10(data: Path) -> Pool:
 
 @cache
 def _mitbih(data: Path) -> Pool:
-    task = SmallEcg()
+    task = FirstSmallEcg()
     strips = task.load(_folder(data, "mitbih", "mitdb")).train
     # Strips come in the order of their records, which are about equally long.
     sources = np.arange(len(strips)) * 48 // len(strips)

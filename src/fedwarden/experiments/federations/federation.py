@@ -16,6 +16,8 @@ from fedwarden.experiments.federations.members import Member
 from fedwarden.experiments.federations.problem import Problem
 from fedwarden.experiments.federations.scenario import Scenario
 from fedwarden.experiments.rules import RULES, Rule
+from fedwarden.records import RoundRecord
+from fedwarden.strategies.referee import Referee
 from fedwarden.strategies.updates import Arrays
 from fedwarden.tasks.base import Examples
 from fedwarden.tasks.models import Weights
@@ -32,6 +34,18 @@ def fedavg(round: int, sent: Arrays, replies: Mapping[int, tuple[Arrays, float]]
     if not total:
         return sent
     return {key: sum(size / total * model[key] for model, size in replies.values()) for key in sent}
+
+
+def refereed(referee: Referee, on_round: Callable[[RoundRecord], None] | None = None) -> Defence:
+    """FedAvg behind a Referee."""
+
+    def defence(round: int, sent: Arrays, replies: Replies) -> Arrays:
+        ruling = referee.judge(round, sent, replies)
+        if on_round:
+            on_round(ruling.record)
+        return fedavg(round, sent, {c: (ruling.models[c], size) for c, size in ruling.sizes.items()})
+
+    return defence
 
 
 class Federation:
@@ -55,6 +69,7 @@ class Federation:
         self.honest = range(scenario.clients - scenario.attackers)
         self.attackers = range(len(self.honest), scenario.clients)
         self.attack = read_attack(scenario.attack or "honest", against)
+        self._relabelled: dict[int, float] = {}
         self._arm(rng)
         self._keys = [key for key, _ in problem.network.named_parameters()]
 
@@ -67,21 +82,22 @@ class Federation:
                 member.identity: member.reply(problem, weights, round, scenario.rounds, scenario.seed)
                 for member in self._present(round)
             }
-            if self.falseness(round):
-                self._tamper(weights, models)
+            self._tamper(weights, models, [client for client in models if self.falseness(client, round)])
             replies = {c: (layout.outward(m), self.members[c].reported_size) for c, m in models.items()}
             result = layout.inward(defence(round, layout.outward(weights), replies))
             weights = weights | {key: np.asarray(new, weights[key].dtype) for key, new in result.items()}
             yield weights
 
-    def falseness(self, round: int) -> float:
-        """1 − g(t): how much of an attacker's reply is poison."""
+    def falseness(self, client: int, round: int) -> float:
+        """How much of a client's reply is poison: 1 − g(t), times the share of its labels that are false."""
         attack = self.attack
         poisons = attack.behaviour.poisons or attack.relabel or attack.craft or attack.alter
-        return 1 - honest_share(attack.behaviour, round) if poisons else 0
+        if not (poisons and client in self.attackers):
+            return 0
+        return (1 - honest_share(attack.behaviour, round)) * self._relabelled.get(client, 1)
 
     def errors(self, weights: Weights) -> np.ndarray:
-        """In points: on the test rows of all that honest clients hold, then on each one's own kind of data."""
+        """In points: on all that honest clients hold, then on each one's own kind of data."""
         odds, wrong = self._odds[self.honest], self._wrong(weights, self._test.x)
         own = [
             np.average(self._wrong(weights, m.view(self._test.x)) if m.view else wrong, weights=row + 1e-12)
@@ -106,7 +122,7 @@ class Federation:
         }
 
     def _wrong(self, weights: Weights, x: np.ndarray) -> np.ndarray:
-        """Each row's error. For real targets it is squared, and 1 on average for a model that knows nothing."""
+        """Each row's error. For real targets it is squared, and about 1 for a model that knows nothing."""
         outputs, y = self.problem.outputs(weights, x), self._test.y
         if self.problem.pool.classes:
             return outputs.argmax(1) != y
@@ -132,6 +148,7 @@ class Federation:
             member.behaviour, own = self.attack.behaviour, member.examples
             if self.attack.relabel:
                 member.examples = Examples(own.x, self.attack.relabel(own.y, classes, self._aim, rng))
+                self._relabelled[member.identity] = float(np.mean(member.examples.y != own.y))
 
     def _present(self, round: int) -> list[Member]:
         scenario = self.scenario
@@ -140,8 +157,8 @@ class Federation:
         drawn = sorted(joined[: max(3, int(scenario.participation * scenario.clients))])
         return [self.members[client] for client in drawn if scenario.attack or client in self.honest]
 
-    def _tamper(self, sent: Weights, models: dict[int, Weights]) -> None:
-        attack, guilty = self.attack, [client for client in models if client in self.attackers]
+    def _tamper(self, sent: Weights, models: dict[int, Weights], guilty: list[int]) -> None:
+        attack = self.attack
         if not guilty or not (attack.craft or attack.alter):
             return
         origin = flatten(sent, self._keys)

@@ -1,0 +1,1 @@
+"""`fedwarden bench fit`: all that is fitted, rebuilt from random federations."""

@@ -1,0 +1,71 @@
+"""The federations that the judgement is fitted on: every hardship, often two at once, and every attack."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fedwarden.experiments.federations.attacks import fits
+from fedwarden.experiments.federations.chance import Rng, between, one_of
+from fedwarden.experiments.federations.scenario import FITTED, SETTINGS, Scenario, draw
+
+_TRAINED = (
+    *["flip-all", "sign-flip", "backdoor", "clean-label"] * 3,
+    *("flip-some", "flip-some", "constant", "noise"),
+)
+_FIXED = ("static", "blended", "blended", "blended:ramp=10", "sleeper:start=6", "on-off")
+_OTHERS = (
+    *["targeted"] * 3,
+    *("next-label", "random-labels", "alie", "small-alie", "ipm", "unscaled-ipm", "min-max", "min-max-sign"),
+    *(
+        "optimal-alie",
+        "optimal-ipm",
+        "mimic",
+        "boost",
+        "boost:strength=3",
+        "offset",
+        "offset:strength=5",
+        "negate",
+    ),
+)
+_OFTEN = ("rotated inputs", "inverted inputs", "sole holder", "dirichlet 0.1", "by source", "dirichlet 0.5")
+_CUT_SHORT = 0.85
+"""The first rounds decide the harm, and many short federations teach more than a few long ones."""
+
+
+def scenario_for(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """Only `whole` runs show the rate of false accusations."""
+    rng = np.random.default_rng([seed, 9])
+    setting = one_of(rng, *SETTINGS, *_OFTEN)
+    second = SETTINGS[one_of(rng, *SETTINGS)] if rng.random() < 0.25 else {}
+    scenario = draw(
+        folder, seed, FITTED, setting, **{} if "clients" in second else second | SETTINGS[setting]
+    )
+    if not whole and rng.random() < _CUT_SHORT:
+        rounds = min(scenario.rounds, rng.integers(8, 16) / scenario.participation**0.5)
+        steps = min(scenario.steps, 12 if scenario.model in ("linear", "mlp", "centre") else 7)
+        if scenario.data == "mitbih" and scenario.clients <= 6:  # As in the demo.
+            steps = between(rng, 6, 25)
+        scenario = scenario.model_copy(update={"rounds": int(rounds), "steps": steps})
+    if rng.random() < 0.06:  # An overstater poisons nothing.
+        method = one_of(rng, "simple", "simple", "batch", "augment")
+        attack = f"overstating:method={method}:factor={one_of(rng, 2, 5, 10)}"
+        return scenario.model_copy(update={"attack": attack, "attackers": 1})
+    if seed % (2 if whole else 7) == 0:
+        return scenario
+    while not fits(attack := _attack(rng, scenario.rounds), scenario):
+        pass
+    count, most = round(scenario.clients * one_of(rng, 0.1, 0.2, 0.2, 0.2, 0.4)), (scenario.clients - 1) // 2
+    count = min(count, 20) if scenario.participation < 1 else count
+    return scenario.model_copy(update={"attack": attack, "attackers": int(np.clip(count, 1, most))})
+
+
+def _attack(rng: Rng, rounds: int) -> str:
+    kinds = one_of(rng, *[_TRAINED] * 5, _FIXED, *[_OTHERS] * 4)
+    attack = one_of(rng, *kinds)
+    if kinds is _TRAINED:
+        attack += f":strength={one_of(rng, 1, 1, between(rng, 1, 8)):.3g}" + one_of(
+            rng, "", "", "", f":g=linear:ramp={rounds}"
+        )
+    if kinds is not _FIXED and attack.partition(":")[0] not in ("targeted", "next-label", "random-labels"):
+        attack += one_of(rng, *[""] * 5, f":start={rng.integers(2, 0.8 * rounds)}")
+    return attack + one_of(rng, *[""] * 7, ":factor=10")

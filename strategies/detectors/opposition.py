@@ -1,0 +1,33 @@
+"""Where an update points: against the others, or back along the path that training has taken.
+
+Blending in a fixed model does that, as does a flipped sign, long before the update grows large.
+"""
+
+import numpy as np
+
+from fedwarden.state_file import State
+from fedwarden.strategies.detectors.evidence import Evidence
+from fedwarden.strategies.detectors.geometry import agreement, as_evidence, length, median, unit
+from fedwarden.strategies.updates import Updates
+
+
+class Opposition:
+    name = "opposition"
+
+    def score(self, state: State, updates: Updates) -> tuple[State, dict[int, Evidence]]:
+        units, position = unit(updates.sketches), updates.position
+        medians = updates.sketches - updates.scan.residuals
+        # The path takes in the step that the peers are about to make, so that the first round has one.
+        path = position - state.setdefault("start", position) + medians[updates.peers].mean(0)
+        backwards, lengths = -units @ unit(path), length(updates.sketches).astype(float)
+        relative = lengths / median(lengths[updates.peers])
+        along = np.vecdot(units, unit(medians))
+        return state, as_evidence(
+            updates,
+            "Its updates go against the course that training has taken.",
+            backwards=backwards,
+            undoing=np.arcsinh(backwards * relative),
+            agreement=agreement(units, updates.peers),
+            progress=np.arcsinh(along * relative),
+            growth=units @ unit(position),
+        )

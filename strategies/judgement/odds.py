@@ -1,0 +1,68 @@
+"""How the readings combine: fitted odds that a client poisons, and the calibrated bars on them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedwarden.state_file import State
+from fedwarden.strategies.detectors.evidence import Evidence
+from fedwarden.strategies.detectors.geometry import median
+from fedwarden.strategies.detectors.trees import Trees
+from fedwarden.strategies.judgement.history import inputs_from
+
+FITTED = Path(__file__).with_name("fitted.json")
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Each is a quantile of honest clients in `fedwarden bench fit`. The first three are log-odds."""
+
+    usual: float
+    bound: float
+    """Here an update may have the usual length, and each further unit divides that by e."""
+    accuse: float
+    longest: float
+    """No update counts for more than this many usual lengths."""
+    gross: float
+    """A ΔU of this many times the usual is suspect by itself."""
+
+
+class Odds:
+    def __init__(self, fitted: Mapping[str, Any]) -> None:
+        self.bars, self._readings, self.trees = Bars(**fitted["bars"]), fitted["readings"], Trees(fitted)
+
+    def inputs(
+        self, memory: State, heard: Mapping[int, Mapping[str, Evidence]], sizes: np.ndarray, peers: np.ndarray
+    ) -> np.ndarray:
+        """A row for each client. `sizes` are multiples of the median."""
+        rows = [
+            {f"{name}.{key}": value for name, one in evidence.items() for key, value in one.readings.items()}
+            for evidence in heard.values()
+        ]
+        table = np.array([[row.get(name, np.nan) for name in self._readings] for row in rows])
+        named = inputs_from(memory, list(heard), dict(zip(self._readings, table.T, strict=True)), peers)
+        named["size"] = np.log(sizes)
+        return np.column_stack([named[name] for name in self.trees.inputs]).astype(np.float32)
+
+    def of(self, clients: Sequence[int], inputs: np.ndarray) -> np.ndarray:
+        """Log-odds. Most clients are honest, so where the median one looks guilty all are marked down."""
+        odds = self.trees(inputs)
+        return odds - max(0, median(odds) - (self.bars.usual + self.bars.bound) / 2)
+
+    def drivers(self, row: np.ndarray) -> list[str]:
+        """The detectors that add the most to one client's odds, the strongest first."""
+        totals: dict[str, float] = {}
+        for name, gain in zip(self.trees.inputs, self.trees.causes(row).tolist(), strict=True):
+            detector = name.partition(".")[0]
+            totals[detector] = totals.get(detector, 0) + gain
+        return sorted((name for name in totals if totals[name] > 0), key=totals.__getitem__, reverse=True)
+
+
+@cache
+def shipped() -> Odds:
+    return Odds(json.loads(FITTED.read_bytes()))

@@ -1,0 +1,98 @@
+"""From a round's evidence to a case about each client: how suspect it is, and how long its update may be."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedwarden.state_file import State
+from fedwarden.strategies.detectors.evidence import Evidence
+from fedwarden.strategies.detectors.registry import names
+from fedwarden.strategies.judgement.odds import Odds
+from fedwarden.strategies.judgement.panel import COMBINED
+from fedwarden.strategies.judgement.standing import Standing
+
+_LEAST = 0.01
+"""A suspect stays in the model, at this share of the usual length at the least."""
+_VOUCHED = 0.3
+"""The least for one that the coordinator vouches for: enough for the model to learn its data."""
+_RECOVERY = 2
+"""A bound loosens by at most this factor a round, since a planted backdoor soon looks like honest training."""
+(_CENTRE,) = names("centre")
+
+
+@dataclass
+class Case:
+    evidence: dict[str, Evidence]
+    voting: list[str] = field(default_factory=list)
+    """The evidence whose threshold counts."""
+    length: float = 1
+    """Of its update, in usual lengths for its size."""
+    allowed: float = math.inf
+    why_bounded: str = ""
+
+    @property
+    def suspicion(self) -> float | None:
+        """The highest score as a multiple of its threshold, or None where no test could judge."""
+        tests = (self.evidence[name] for name in self.voting)
+        return max(
+            (t.score / t.threshold if t.threshold and t.threshold > 0 else 2.0 * t.suspect for t in tests),
+            default=None,
+        )
+
+    @property
+    def against(self) -> list[str]:
+        return [self.evidence[name].reason for name in self.voting if self.evidence[name].suspect]
+
+    @property
+    def gross(self) -> bool:
+        """Suspect by a test that needs no support."""
+        return any(self.evidence[name].suspect for name in self.voting if name != COMBINED)
+
+
+def open_cases(
+    odds: Odds,
+    memory: State,
+    heard: Mapping[int, dict[str, Evidence]],
+    standings: Mapping[int, Standing],
+    sizes: np.ndarray,
+    peers: np.ndarray,
+) -> dict[int, Case]:
+    """`sizes` are the believed ones, as multiples of the median."""
+    cases = {client: Case(evidence) for client, evidence in heard.items()}
+    if all(_CENTRE in evidence and evidence[_CENTRE].readings for evidence in heard.values()):
+        inputs = odds.inputs(memory, heard, sizes, peers)
+        for client, size, row, value in zip(heard, sizes, inputs, odds.of(list(heard), inputs), strict=True):
+            _weigh_length(cases[client], odds, float(size))
+            if any(one.readings for name, one in heard[client].items() if name != _CENTRE):
+                _weigh_direction(cases[client], standings[client], odds, row, float(value))
+    for case in cases.values():
+        silent = (*names("baseline"), *names("size"))
+        case.voting = [
+            name for name, e in case.evidence.items() if e.threshold is not None and name not in silent
+        ]
+    return cases
+
+
+def _weigh_length(case: Case, odds: Odds, size: float) -> None:
+    # More steps take a client further, by about their root.
+    found, allowance = case.evidence[_CENTRE], math.sqrt(max(1, size))
+    case.length, case.allowed = math.exp(found.readings["length"]) / allowance, odds.bars.longest
+    case.why_bounded, limit = found.reason, odds.bars.gross * allowance
+    case.evidence[_CENTRE] = Evidence(found.score, limit, f"{found.reason} The threshold is {limit:.3g}.")
+
+
+def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray, value: float) -> None:
+    bars = odds.bars
+    allowed = min(math.exp(bars.bound - value), _RECOVERY * (standing.allowed or math.inf))
+    allowed = max(allowed, _VOUCHED if standing.vouched else _LEAST)
+    standing.allowed = allowed if allowed < bars.longest else None
+    # One that is out has to look ordinary to come back, and not just a little less guilty.
+    score, limit = value - bars.usual, (bars.bound if standing.votes.excluded else bars.accuse) - bars.usual
+    if score > limit or allowed < min(case.length, case.allowed):
+        causes = [case.evidence[name].reason for name in odds.drivers(row) if name in case.evidence]
+        case.why_bounded = " ".join(causes[:2])
+    case.allowed = min(case.allowed, allowed)
+    reason = f"{case.why_bounded} Its readings add up to {score:.1f} (threshold {limit:.1f})."
+    case.evidence[COMBINED] = Evidence(max(score, 0), limit, reason)
