@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from resting_samples import write_edf
 from typer.testing import CliRunner
 from wfdb_samples import heartbeat, write_record
 
@@ -11,6 +12,7 @@ from fedwarden.cli.main import app
 from fedwarden.errors import FedwardenError
 from fedwarden.records import RunSummary
 from fedwarden.run_folder import RunFolder
+from fedwarden.tasks.ecg.first_edition import FirstEcg
 from fedwarden.tasks.ecg.task import SmallEcg
 
 
@@ -72,6 +74,31 @@ def test_predict_labels_every_strip_but_gaps(tmp_path, name):
         (10, None),
         (20, "AFIB"),
     ]
+
+
+def test_predict_reads_a_folder_of_any_format_and_names_what_it_skips(tmp_path):
+    write_record(tmp_path / "ward/a", seconds=20, marks=None)
+    write_record(tmp_path / "ward/short", seconds=5, marks=None)
+    write_edf(tmp_path / "ward/b.edf")
+    result = fedwarden("predict", write_run(tmp_path / "run"), tmp_path / "ward", "--json")
+    lines = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [(line["record"], line["lead"], len(line["strips"])) for line in lines] == [
+        ("a", "MLII", 2),
+        ("b", "ECG II", 1),
+    ]
+    assert "short.hea: 5 s long" in result.stderr
+
+
+def test_a_model_of_release_0_3_predicts_with_or_without_its_folder(tmp_path):
+    model = FirstEcg().model()
+    model.head[-1].bias.data[FirstEcg.classes.index("VT")] = 100
+    (run := tmp_path / "run").mkdir()
+    (run / "summary.json").write_text('{"format": 1, "task": "ecg"}')
+    for file in (run / "model.pt", tmp_path / "kept.pt"):
+        torch.save(model.state_dict(), file)
+    record = write_record(tmp_path / "r")
+    assert "VT" in fedwarden("predict", run, record).stdout
+    assert "VT" in fedwarden("predict", tmp_path / "kept.pt", record, "--task=ecg").stdout
 
 
 def test_predict_warns_of_a_synthetic_model(tmp_path):

@@ -2,6 +2,8 @@ import json
 import os
 import re
 import signal
+import sys
+from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
@@ -83,6 +85,38 @@ def test_the_report_is_live_and_ctrl_c_leaves_nothing_behind(demo, tmp_path):
     assert not list((tmp_path / "scratch").glob("fedwarden-*"))
     (out,) = (tmp_path / "runs").iterdir()
     assert {len(record.clients) for record in rounds_in(out)} == {3}
+
+
+THREADED = """
+import torch
+from run_kit import Blobs
+
+class Threaded(Blobs):
+    def load(self, data):
+        torch.ones(2**22).exp()
+        return super().load(data)
+
+    def inputs(self, x, rng=None):
+        torch.ones(2**17).exp()
+        return super().inputs(x)
+"""
+
+
+def test_a_task_that_loads_with_torchs_threads_does_not_hang_the_clients(tmp_path):
+    (tmp_path / "threaded.py").write_text(THREADED)
+    paths = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[1]), *sys.path])
+    arguments = (
+        "--task=threaded:Threaded",
+        "--data",
+        blobs(tmp_path, 0),
+        "--rounds=1",
+        "--clients=2",
+        "--blended=0",
+    )
+    demo = Command(
+        tmp_path / "log", "demo", *arguments, "--set=deadline=30", PYTHONPATH=paths, OMP_NUM_THREADS="2"
+    )
+    demo.ends_with(0)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from run_kit import TASK, Blobs, blobs, node
+from wfdb_samples import write_record
 
 from fedwarden.client.app import app
 from fedwarden.flower_internals import allow_instructions
 from fedwarden.instruction import Instruction
 from fedwarden.strategies.flower.replies import to_record
+from fedwarden.tasks.catalogue import load_task
 from fedwarden.tasks.models import build_model, get_weights
 
 MODEL = get_weights(build_model(Blobs()))
@@ -29,6 +31,37 @@ def test_a_reply_holds_the_model_and_the_size_and_does_not_betray_the_behaviour(
         assert list(content) == ["arrays", "metrics"]
         assert dict(content["metrics"]) == {"num-examples": size}
         assert not np.array_equal(content["arrays"]["0.weight"].numpy(), MODEL["0.weight"])
+
+
+def test_a_false_size_follows_the_behaviours_schedule(data):
+    hospital = node(data=data, behaviour="overstating:factor=1000:stop=2")
+    assert [hospital(ask(round=n)).content["metrics"]["num-examples"] for n in (1, 2)] == [300_000, 300]
+
+
+def test_fedprox_keeps_the_reply_nearer_to_the_model(data):
+    def distance(mu):
+        message = ask()
+        message.content["config"]["proximal-mu"] = mu
+        reply = node(data=data)(message)
+        return (
+            None
+            if reply.has_error()
+            else np.linalg.norm(reply.content["arrays"]["0.weight"].numpy() - MODEL["0.weight"])
+        )
+
+    assert distance(100.0) < distance(0.0) / 3
+    assert distance(-1.0) is distance("1") is None
+
+
+def test_a_hospital_follows_the_edition_of_a_resumed_run(tmp_path):
+    write_record(tmp_path / "r", seconds=300)
+    hospital = node(data=str(tmp_path), task="ecg")
+    for edition, size in [(1, 24), (2, 30)]:
+        model = get_weights(build_model(load_task("ecg", edition)))
+        assert (
+            hospital(ask(model=model, task="ecg", edition=edition)).content["metrics"]["num-examples"] == size
+        )
+    assert "edition 3" in hospital(ask(task="ecg", edition=3)).error.reason
 
 
 def test_an_evaluation_is_only_counts(data):

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedwarden.client.training import train
 from fedwarden.errors import FedwardenError
-from fedwarden.tasks.base import Partition
+from fedwarden.tasks.base import Examples, Partition, Task
 from fedwarden.tasks.catalogue import BUILT_IN, load_task
 from fedwarden.tasks.dealing import deal_rows, shares
 from fedwarden.tasks.models import build_model, confusion, get_weights
@@ -26,6 +27,46 @@ def test_the_example_trains_on_a_shard(tmp_path, monkeypatch):
     assert (len(shard.train), len(shard.test)) == (1000, 250)
     train(task, model, get_weights(model), shard.train, task.training, np.random.default_rng(0))
     assert np.trace(confusion(task, model, task.test_set(tmp_path, partition))) > 850
+
+
+def test_the_example_reads_a_table_as_a_spreadsheet_saves_it(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE)
+    task, table = load_task("readmission:Readmission"), tmp_path / "stays.csv"
+    table.write_text("Age;Days in hospital;Earlier_stays;READMITTED\r\n80;7,0;1;Yes\r\n;;;\r\n", "utf-8-sig")
+    stays = task.load(tmp_path).train
+    assert (stays.x.tolist(), stays.y.tolist()) == ([[1, 0.5, 0]], [1])
+    for text, cause in [
+        ("age,days\n", "no column days_in_hospital"),
+        (table.read_text() + "old;1;1;no", "line 4"),
+    ]:
+        table.write_text(text)
+        with pytest.raises(FedwardenError, match=cause):
+            task.load(tmp_path)
+
+
+class Words(Task):
+    classes, load = ("even", "odd"), None
+
+    def __init__(self, **options):
+        self.model = lambda: torch.nn.Embedding(10, 2, **options)
+
+    model = None
+
+
+@pytest.mark.parametrize("options", [{"dtype": torch.bfloat16}, {"sparse": True}], ids=str)
+def test_bfloat16_weights_and_sparse_gradients_train(options):
+    task, examples = Words(**options), Examples(LABELS, LABELS % 2)
+    model, settings = build_model(task), task.training.model_copy(update={"learning_rate": 0.1})
+    weights = train(task, model, get_weights(model), examples, settings, np.random.default_rng(0))
+    assert weights["weight"].dtype == np.float32
+    assert np.trace(confusion(task, model, examples)) == 5000
+
+
+def test_a_sparse_tensor_is_refused_by_name():
+    model = torch.nn.Linear(2, 2)
+    model.register_buffer("graph", torch.eye(2).to_sparse())
+    with pytest.raises(FedwardenError, match="graph is a sparse tensor"):
+        get_weights(model)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -83,9 +83,8 @@ def _show(task: "Task", folds: list[dict[str, Any]], chosen: list[str]) -> None:
         return score(task, summed(results, way, hospital))
 
     def headline(found: "Figures") -> str:
-        areas = [one.auroc or 0 for one in found.classes if one.name in chosen and one.tested]
         if chosen:
-            return f"{sum(areas) / len(areas):.4f}" if areas else ""
+            return f"{mean:.4f}" if (mean := _mean_auroc(found, chosen)) else ""
         return f"{found.result}; by group {found.grouped.result}" if found.grouped else found.result
 
     ways, whole = folds[0]["tallies"], figures(folds)
@@ -103,9 +102,17 @@ def _show(task: "Task", folds: list[dict[str, Any]], chosen: list[str]) -> None:
             for one in (whole.grouped or whole).classes
         ),
     )
-    shown = [(figures([fold]), figures([other for other in folds if other is not fold])) for fold in folds]
-    above = sum(bool(own.interval and own.interval[0] > (others.value or 0)) for own, others in shown)
+    above = 0
+    for fold in folds:
+        own, others = figures([fold]), figures([other for other in folds if other is not fold])
+        alike = _mean_auroc(others, [one.name for one in own.classes if one.tested]) or others.value or 0
+        above += bool(own.interval and own.interval[0] > alike)
     typer.echo(f"In {above} of {len(folds)} folds, the whole interval lies above the other folds' figure.\n")
+
+
+def _mean_auroc(found: "Figures", names: list[str]) -> float | None:
+    areas = [one.auroc for one in found.classes if one.name in names and one.tested and one.auroc is not None]
+    return sum(areas) / len(areas) if areas else None
 
 
 def register(bench: typer.Typer) -> None:

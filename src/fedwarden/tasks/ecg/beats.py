@@ -34,7 +34,10 @@ def find_beats(strips: torch.Tensor) -> Beats:
     tall = strength * (strength == max_pool1d(strength[:, None], 2 * _REFRACTORY + 1, 1, _REFRACTORY)[:, 0])
     heights, places = tall.topk(MOST_BEATS)
     # Even the slowest heart beats five times in a strip, and up to three of the tallest may be artefacts.
-    real = heights > 0.3 * heights[:, 3:6].mean(1, keepdim=True)
+    typical = heights[:, 3:6].mean(1, keepdim=True)
+    # Near an edge, the complex that would mark a peak as its P or T wave may lie outside the strip.
+    inner = (places >= _T_WAVE) & (places < strips.shape[2] - _REFRACTORY)
+    real = heights > typical * torch.where(inner, 0.3, 0.6)
     gaps = places[:, :, None] - places[:, None]
     shadow = (heights[:, None] * ((gaps != 0) & (gaps.abs() < _T_WAVE))).amax(2)
     real &= heights > 0.5 * shadow

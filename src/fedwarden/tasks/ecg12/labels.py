@@ -64,7 +64,7 @@ def _listed(text: str, place: str) -> Iterator[_Statement]:
     if text in _CHALLENGE_2017:
         yield find(_CHALLENGE_2017[text]), 1
         return
-    parts = [part.strip(" []{}'\"") for part in re.split(r"[,;|+\n]", text)]
+    parts = [part.strip(" []{}'\"") for part in re.split(r"[,;|\n]|(?<!\dE)\+", text)]
     for part in (part for part in parts if part.lower() not in _NOTHING_SAID):
         found = [find(part)] if find(part) else [find(word) for word in re.split(r"[\s/]+", part)]
         if part.lower() in ("none", "other"):
