@@ -80,7 +80,7 @@ def hold_to_peers(
             signal = float(np.hypot(signal, length(deviations)))
         odd = far_out(values, sent[key], signal, change)
         if origins:
-            shifts = _tame(rows([origin[key] for origin in origins])) - _tame(sent[key].reshape(-1))
+            shifts = tame(rows([origin[key] for origin in origins])) - tame(sent[key].reshape(-1))
             odd &= far_out(values - shifts, sent[key], signal, change)
         is_counter = sent[key].dtype.kind == "i" and not sent[key].ndim
         if (variance == key or is_counter) and centre.min() >= 0:
@@ -97,9 +97,9 @@ def far_out(values: np.ndarray, sent: np.ndarray, signal: float, change: float) 
     if len(values) < 3:
         return np.zeros(len(values), bool)
     wild = ~(np.abs(values) < LARGEST_VALUE)
-    centre = median(values := _tame(values))
+    centre = median(values := tame(values))
     distances = np.linalg.norm(values - centre, axis=1)
-    usual, step = float(median(distances)), length(centre - _tame(sent.reshape(-1)))
+    usual, step = float(median(distances)), length(centre - tame(sent.reshape(-1)))
     if sent.dtype.kind == "f":
         # A slow running average is mostly what was sent. On that part a liar's gain would compound.
         fresh = min(signal, max(_AGREEMENT * usual, signal / _AGREEMENT))
@@ -125,10 +125,10 @@ def rows(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.array(arrays, np.float64).reshape(len(arrays), -1)
 
 
-def _tame(values: np.ndarray) -> np.ndarray:
+def tame(values: np.ndarray) -> np.ndarray:
     values = values.astype(np.float64, copy=False)
     return np.where(np.abs(values) < LARGEST_VALUE, values, 0)
 
 
 def length(values: np.ndarray) -> float:
-    return float(np.linalg.norm(_tame(values)))
+    return float(np.linalg.norm(tame(values)))

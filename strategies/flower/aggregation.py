@@ -27,6 +27,11 @@ class Aggregate:
     errors: list[Exception] = field(default_factory=list)
     """From each try that failed."""
 
+    def is_own_fault(self, replies: Sequence[Reply]) -> bool:
+        """Whether the strategy failed on a whole round of like replies, as it would have without Warden."""
+        whole = self.offered == len(replies) and not any(reply.remarks for reply in replies)
+        return whole and len(self.errors) == 1 and not self.used
+
 
 def aggregate(exchange: Exchange, methods: Any, replies: Sequence[Reply], given: Arrays) -> Aggregate:
     """A strategy that fails is set back, and tried without the odd metrics, then without the odd replies."""

@@ -15,6 +15,7 @@ from fedwarden import journal
 from fedwarden.errors import FedwardenError
 from fedwarden.records import RoundRecord, Verdict
 from fedwarden.state_file import State, load_state, save_state
+from fedwarden.strategies.admission import Refused
 from fedwarden.strategies.detectors.evidence import Detector
 from fedwarden.strategies.flower import inner_state, privacy, steps
 from fedwarden.strategies.flower.aggregation import Aggregate
@@ -26,6 +27,7 @@ from fedwarden.strategies.updates import Arrays
 from fedwarden.warden_settings import WardenSettings
 
 STATE_FORMAT = 1
+_SPOILED = (AggregationError, Refused)  # Flower's and Warden's ways to say that these replies make no model.
 if not hasattr(Referee, "verdict"):  # Until the Referee has it.
     Referee.verdict = lambda self, client: next((v for v in self.verdicts() if v.node_id == client), None)
 
@@ -33,7 +35,7 @@ if not hasattr(Referee, "verdict"):  # Until the Referee has it.
 class BaseWarden:
     """Verdicts, state and the record of a run. See `Warden` for the parameters."""
 
-    _in_start = _played = _trained = _resumed = _inside_wrapper = False
+    _in_start = _played = _trained = _resumed = _private = _inside_wrapper = False
     _offset = 0  # Flower's loops count from 1 each time; the run's own rounds go on.
     _training: Exchange | None = None
     _evaluating: Exchange | None = None
@@ -151,6 +153,7 @@ class BaseWarden:
         return self.referee.settings.mode == "observe"
 
     def _only_observe(self, inside: bool = False) -> None:
+        self._private = True
         self._inside_wrapper |= inside  # Then noise is added to the model after Warden has seen it.
         settings, state = self.referee.settings, self.referee.state_dict()
         if not self._observes and "mode" in settings.model_fields_set:
@@ -195,6 +198,8 @@ class BaseWarden:
         record, result = ruling.record, Aggregate()
         if self._observes:
             model, result.metrics = exchange.pass_on(self._methods, delivered)
+            if self._private and len({reply.size for reply in passed}) > 1:
+                result.notes.append(privacy.UNEQUAL)
         else:
             result = steps.train(exchange, self._methods, self._model, ruling, passed)
             self._stop_if_stuck(result, record, replies)
@@ -211,11 +216,8 @@ class BaseWarden:
     def _stop_if_stuck(self, result: Aggregate, record: RoundRecord, replies: Sequence[Reply]) -> None:
         """Once there is a trained model, a round that clients spoil must not cost the run."""
         self._trained |= bool(result.used)
-        if result.errors and not result.used:
-            alike = all(reply.status == "used" and not reply.remarks for reply in replies)
-            whole = alike and len(result.errors) == 1 and result.offered == len(replies)
-            if whole and not (self._trained and isinstance(result.errors[0], AggregationError)):
-                raise result.errors[0]
+        if result.is_own_fault(replies) and not (self._trained and isinstance(result.errors[0], _SPOILED)):
+            raise result.errors[0]
         answered = {reply.client for reply in replies if reply.received is not None}
         left_out = [entry for entry in record.clients if entry.node_id in answered]
         if not self._trained and left_out and all(entry.status == "refused" for entry in left_out):
@@ -236,8 +238,8 @@ class BaseWarden:
         if self._observes:
             return exchange.pass_on(self._methods, delivered)[1]
         result = steps.evaluate(self.referee, exchange, self._methods, replies)
-        if len(result.errors) == 1 and not result.used and len(result.notes) == 1:
-            raise result.errors[0]  # No client had a part in it.
+        if result.is_own_fault(replies):
+            raise result.errors[0]
         for note in result.notes:
             journal.say(WARNING, note)
         self.last_round.notes += result.notes

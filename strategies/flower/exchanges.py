@@ -73,8 +73,7 @@ class MessageExchange(Exchange):
     def __init__(self, inner: Any, step: str, number: int, instructions: Sequence[Message]) -> None:
         super().__init__(inner, step, number)
         self._asked = {message.metadata.dst_node_id: message for message in instructions}
-        self._weighted_by = option(inner, "weighted_by_key")
-        self._size_key = self._weighted_by or "num-examples"
+        self._size_key = option(inner, "weighted_by_key", "num-examples")
         module = getattr(getattr(type(inner), step, None), "__module__", "")
         self._pack = lend if module.removeprefix("flwr.serverapp.strategy.") in _ONLY_READING else to_record
         mean = getattr(inner, step.removeprefix("aggregate_") + "_metrics_aggr_fn", None)
@@ -98,7 +97,7 @@ class MessageExchange(Exchange):
             else:
                 reply.refuse(f"error {message.error.reason!r:.200}")
         answers = [reply for reply in replies if reply.status == "used"]
-        if self._weighted_by is None and 2 * sum(reply.size is None for reply in answers) > len(answers):
+        if not self.one_form and 2 * sum(reply.size is None for reply in answers) > len(answers):
             for reply in answers:  # The strategy weighs all alike.
                 reply.size = 1
         return replies
@@ -122,7 +121,9 @@ class MessageExchange(Exchange):
             reply.metrics = dict(reply.other[name].items())
             reply.size = reply.metrics.pop(self._size_key, None)
         try:
-            reply.arrays = {name: views(record) for name, record in content.array_records.items()}
+            reply.arrays = {
+                name: views(record) for name, record in content.items() if name not in reply.other
+            }
             if self.trains and not reply.arrays:
                 raise Refused("it holds no ArrayRecord")
         except Refused as why:
@@ -130,13 +131,11 @@ class MessageExchange(Exchange):
 
     def _content(self, reply: Reply) -> RecordDict:
         """In records of its own, since FedMedian takes them apart."""
-        records = reply.other | {name: self._pack(arrays) for name, arrays in reply.arrays.items()}
+        records = {name: self._pack(arrays) for name, arrays in reply.arrays.items()} | reply.other
         if (name := self._sized(reply)) is not None:
             size = {self._size_key: reply.size} if self._size_key in records[name] else {}
             records[name] = MetricRecord(reply.metrics | size)
-        return RecordDict(
-            {name: records[name] for name in reply.received.content if name in records} | records
-        )
+        return RecordDict(records)
 
     def _sized(self, reply: Reply) -> str | None:
         names = [name for name, record in reply.other.items() if isinstance(record, MetricRecord)]

@@ -1,7 +1,7 @@
 """The form of a reply: which arrays it leaves out, adds or reshapes. Its peers' replies say what is usual."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from flwr.app import MetricRecord
 
@@ -33,7 +33,7 @@ def admit_forms(replies: Sequence[Reply], one_form: bool) -> list[Reply]:
     agreed = 2 * counts[usual] > counts.total()
     for reply in usable(replies):
         form = forms[reply.client]
-        shared = counts[form] > 1 and not any(kind == "reshaped" for kind, *_ in form ^ usual)
+        shared = counts[form] > 1 and not _clashes(form ^ usual)
         if form != usual and (one_form or (agreed and not shared)):
             reply.refuse(_difference(form, usual))
         elif one_form and form and counts[form] == 1 and counts.total() > 2:
@@ -74,26 +74,27 @@ def model_record(reply: Reply) -> str:
     return max(reply.arrays, key=lambda name: len(reply.arrays[name].keys() & model.keys()), default="")
 
 
-def refuse_unless_finite(reply: Reply, unchecked: Arrays | None = None) -> None:
-    """The model's arrays under the keys of `unchecked` are left to the Referee."""
+def refuse_unless_finite(reply: Reply, record: str | None = None, judged: Iterable[str] = ()) -> None:
+    """The `judged` keys of `record` are left to the Referee."""
     try:
         for name, arrays in reply.arrays.items():
-            sent, skipped = sent_as(reply, name), (unchecked if name == model_record(reply) else None) or {}
-            for key in arrays.keys() - skipped.keys():
+            sent = sent_as(reply, name)
+            for key in sorted(arrays.keys() - (judged if name == record else ())):
                 check_finite(key, arrays[key], sent.get(key))
     except Refused as why:
         reply.refuse(why)
 
 
+def _clashes(departures: Form) -> bool:
+    """Whether an array has two shapes, which NumPy may broadcast without a word."""
+    places = {(name, key) for _, name, key, _ in departures}
+    return len(places) < len(departures) or any(kind == "reshaped" for kind, *_ in departures)
+
+
 def _difference(form: Form, usual: Form) -> str:
-    own = sorted(form - usual, key=str)
-    if records := [f"{kind} {name!r:.60}" for kind, name, key, _ in own if kind in ("arrays", "metrics")]:
-        return f"it holds {', '.join(records):.200}, which its peers' do not"
-    kind, name, key, shape = (own or sorted(usual - form, key=str))[0]
-    if kind in ("arrays", "metrics") or (not own and kind != "missing"):
-        return f"it lacks its peers' {f'array {key!r:.60}' if key else f'{kind} {name!r:.60}'}"
-    if kind == "reshaped":
-        return f"array {key!r:.60} has shape {shape!s:.60}, unlike its peers'"
-    return (
-        f"array {key!r:.60} is {'missing' if own and kind == 'missing' else 'not part of its peers’ replies'}"
-    )
+    kind, name, key, shape = min(form - usual or usual - form, key=str)
+    part = f"array {key!r:.60}" if key else f"the record of {kind} {name!r:.60}"
+    if kind == "reshaped" and form - usual:
+        return f"{part} has shape {shape!s:.60}, unlike its peers'"
+    holds = (kind != "missing") == bool(form - usual)
+    return f"{part} is not part of its peers' replies" if holds else f"{part} is missing, or of another shape"

@@ -17,6 +17,7 @@ ONLY_OBSERVES = (
     "it only observes, because choosing among updates would void the privacy wrapper's guarantee. To let it "
     "act, add the noise at the clients, as Flower's LocalDpMod does. Verdicts are not differentially private."
 )
+UNEQUAL = "The clients report unequal sizes, but the privacy wrapper's noise covers equal weights only."
 _FAMILIES = ("DifferentialPrivacy", "DPFedAvg")  # By name, since not every release has all their classes.
 _WRAPPERS = tuple(
     kind for api in (flower, legacy) for name, kind in vars(api).items() if name.startswith(_FAMILIES)

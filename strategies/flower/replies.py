@@ -57,10 +57,7 @@ def views(record: ArrayRecord | Parameters) -> dict[str, np.ndarray]:
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
-    record = ArrayRecord()
-    for key, array in arrays.items():
-        record[key] = Array(_dtype_name(array.dtype), array.shape, _NUMPY, encode(array))
-    return record
+    return _filled({key: _array(Array, array, data=encode(array)) for key, array in arrays.items()})
 
 
 def to_parameters(arrays: Arrays) -> Parameters:
@@ -69,10 +66,7 @@ def to_parameters(arrays: Arrays) -> Parameters:
 
 def lend(arrays: Arrays) -> ArrayRecord:
     """A record that is not decoded again, for a strategy that is known to only read it and then drop it."""
-    record = ArrayRecord()
-    for key, array in arrays.items():
-        record[key] = _Lent(array)
-    return record
+    return _filled({key: _array(_Lent, array, _array=array) for key, array in arrays.items()})
 
 
 def credit(instructions: Sequence[Message], replies: Iterable[Message]) -> dict[int, Message]:
@@ -109,10 +103,20 @@ def answering(instruction: Message, reply: Message) -> Message:
     return Message(body, reply_to=instruction)
 
 
-class _Lent(Array):
-    def __init__(self, array: np.ndarray) -> None:
-        self.__dict__.update(dtype=_dtype_name(array.dtype), shape=array.shape, stype=_NUMPY, _array=array)
+def _filled(arrays: dict[str, Array]) -> ArrayRecord:
+    """Flower's own way of adding an array, and of making one, takes longer than averaging a small one."""
+    record = ArrayRecord()
+    vars(record)["_data"].update(arrays)
+    return record
 
+
+def _array(kind: type[Array], like: np.ndarray, **content: Any) -> Array:
+    array = object.__new__(kind)
+    vars(array).update(content, dtype=_dtype_name(like.dtype), shape=like.shape, stype=_NUMPY)
+    return array
+
+
+class _Lent(Array):
     @property
     def data(self) -> bytes:  # type: ignore[override]
         return encode(self.numpy())

@@ -3,7 +3,9 @@
 Warden cannot know what they mean, so they accuse nobody. They are only held near their peers'.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -46,15 +48,13 @@ def _hold(peers: Sequence[Reply], place: Place) -> list[Reply]:
     arrays = [reply.arrays[name][key] for reply in peers]
     values, origins = rows(arrays), rows([_origin(reply, place) for reply in peers])
     centre = median(values - origins)
-    usual = np.dtype(float if 2 * sum(array.dtype.kind == "f" for array in arrays) > len(arrays) else int)
+    dtype = Counter(array.dtype for array in arrays).most_common(1)[0][0]
     # They may be new values or changes, so the smaller of the two says what is large.
     signal = min(length(centre), length(median(values)))
-    odd = np.flatnonzero(far_out(values - origins, np.zeros(len(centre), usual), signal, GAIN - 1)).tolist()
-    for row in odd:
-        peers[row].arrays[name][key] = cast(
-            (origins[row] + centre).reshape(arrays[row].shape), arrays[row].dtype
-        )
-    return [peers[row] for row in odd]
+    odd = far_out(values - origins, np.zeros(len(centre), dtype), signal, GAIN - 1)
+    for reply, array, origin, far in zip(peers, arrays, origins, odd, strict=True):
+        reply.arrays[name][key] = cast((origin + centre).reshape(array.shape) if far else array, dtype)
+    return list(compress(peers, odd))
 
 
 def _shorten(reply: Reply, places: Sequence[Place], limit: float) -> None:

@@ -21,9 +21,8 @@ from fedwarden.strategies.updates import Arrays
 
 def judge(referee: Referee, exchange: Exchange, replies: Sequence[Reply]) -> tuple[Ruling, list[Reply]]:
     """The Referee's ruling, and the replies that it lets pass, with their arrays and sizes as ruled."""
-    common, enforces = _admit(exchange, replies), referee.settings.mode == "enforce"
-    if enforces:
-        _bound(exchange, usable(replies), common)
+    common = _admit(exchange, replies)
+    _bound(exchange, usable(replies), common)
     models = {reply.client: (common.model(reply), reply.size) for reply in usable(replies)}
     own = {client: common.origins[client] for client in models if common.origins[client] is not common.sent}
     ruling = referee.judge(
@@ -39,7 +38,7 @@ def judge(referee: Referee, exchange: Exchange, replies: Sequence[Reply]) -> tup
     for entry in ruling.record.clients:
         entry.reason = absent.get(entry.node_id, entry.reason)
     # In the order of arrival, in which the wrapped strategy alone would have summed them.
-    passed = [reply for reply in replies if enforces and reply.client in ruling.models]
+    passed = [reply for reply in replies if reply.client in ruling.models]
     for reply in passed:
         common.put_back(reply, models[reply.client][0], ruling.models[reply.client])
         reply.size = ruling.sizes[reply.client]
@@ -102,7 +101,7 @@ def _admit(exchange: Exchange, replies: Sequence[Reply]) -> Common:
             reply.refuse(why)
         return Common()
     for reply in usable(replies):
-        refuse_unless_finite(reply, common.sent)
+        refuse_unless_finite(reply, common.record, common.sent)
     return common
 
 

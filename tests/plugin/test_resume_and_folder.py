@@ -1,20 +1,26 @@
+import zipfile
+from pathlib import Path
+
+import numpy as np
 import pytest
 from flwr.app import MetricRecord
 from flwr.serverapp.strategy import FedAvg
 from plugin_rig import (
     ATTACKER,
+    NODES,
     BareGrid,
     Clients,
     arrays,
     assert_same,
     built_in,
     excluded,
+    first_model,
     flowers_log,
     one_round,
     run,
 )
 
-from fedwarden import FedwardenError, Warden
+from fedwarden import FedwardenError, Warden, WardenSettings
 from fedwarden.run_folder import RunFolder
 
 
@@ -152,3 +158,65 @@ def test_a_write_that_fails_later_does_not_lose_the_model(tmp_path):
     with flowers_log() as lines:
         assert run(warden, rounds=1).arrays
     assert any("not up to date" in line for line in lines)
+
+
+def test_a_state_and_a_folder_of_release_0_3_go_on(tmp_path):
+    zipfile.ZipFile(Path(__file__).with_name("warden-format-1.zip")).extractall(tmp_path)
+    warden = Warden(built_in("FedAvgM")(server_momentum=0.5), out=tmp_path / "run")
+    warden.load(tmp_path / "warden.zip")
+    assert warden.momentum_vector is not None
+    run(warden, attacked(), 1, dict(np.load(tmp_path / "model.npz")))
+    assert excluded(warden) == [ATTACKER] and not any(" state " in note for note in warden.last_round.notes)
+    assert [one.round for one in RunFolder(tmp_path / "run").rounds()] == [1, 2, 3, 4, 5]
+
+
+def renumbered(by):
+    return BareGrid(Clients(ATTACKER + by), [node + by for node in NODES])
+
+
+def test_verdicts_follow_identities_to_new_node_ids():
+    first, second = (Warden(FedAvg(), identities={n + by: f"site {n}" for n in NODES}) for by in (0, 100))
+    first.exclude("site 11", "its scanner is faulty")
+    model = arrays(run(first, attacked()).arrays)
+    second.load_state_dict(first.state_dict())
+    run(second, renumbered(100), 1, model)
+    assert {one.name for one in second.last_round.clients if one.status == "excluded"} == {
+        "site 11",
+        "site 16",
+    }
+    assert len(second.verdicts()) == 7 and not any(" state " in note for note in second.last_round.notes)
+    second.readmit(111, "mended")
+    assert [verdict.name for verdict in second.verdicts() if verdict.excluded] == ["site 16"]
+
+
+def test_a_node_that_lingers_under_an_identity_does_not_stand_in_its_successors_way():
+    grid = BareGrid(lambda one: None if one.metadata.dst_node_id == 10 else Clients()(one))
+    warden = Warden(FedAvg(), identities={10: "north", 11: "north", 12: "south", 13: "south"})
+    one_round(warden, grid)
+    status = {entry.name: entry.status for entry in warden.last_round.clients}
+    assert (status["north"], status["south"], len(status)) == ("used", "refused", 5)
+
+
+@pytest.mark.parametrize(("by", "rounds", "words"), [(100, 2, "None of this round's"), (0, 1, "not the one")])
+def test_a_resume_that_does_not_fit_says_so(by, rounds, words):
+    first, second = Warden(FedAvg()), Warden(FedAvg())
+    run(first, rounds=2)
+    second.load_state_dict(first.state_dict())
+    model = arrays(run(FedAvg(), rounds=rounds).arrays)
+    with flowers_log() as lines:
+        run(second, renumbered(by), 2, model)
+    assert [words in line for line in lines if " state " in line] == [True]
+    assert sum(verdict.weight for verdict in second.verdicts()) == pytest.approx(1)
+
+
+def test_a_client_that_is_never_to_be_excluded_is_only_bounded():
+    warden = Warden(FedAvg(), WardenSettings(never_exclude=["ours"]), identities={ATTACKER: "ours"})
+    model = arrays(run(warden, attacked(), 6).arrays)
+    assert not excluded(warden)
+    assert np.linalg.norm(model["weight"]) < np.linalg.norm(first_model()["weight"])
+
+
+def test_a_round_does_not_go_through_all_who_were_ever_seen(monkeypatch):
+    warden = Warden(FedAvg())
+    monkeypatch.setattr(warden.referee, "verdicts", pytest.fail)
+    assert run(warden, attacked()).train_metrics_clientapp[4]["warden/excluded"] == 1
