@@ -51,7 +51,7 @@ def admit(arrays: Arrays, size: object, sent: Arrays) -> Admitted:
 def real_size(size: Any) -> float:
     if isinstance(size, bool) or not isinstance(size, int | float | np.integer | np.floating):
         raise Refused("it reports no size" if size is None else "its size is not a single number")
-    if abs(size) > LARGEST_SIZE:
+    if size > LARGEST_SIZE or size < -LARGEST_SIZE:
         raise Refused("its size is beyond 2^63 − 1")
     if not size > 0:
         raise Refused(f"its size {size} is not a positive number")

@@ -84,9 +84,7 @@ class Warden(BaseWarden, Strategy):
             guarded.expect(None)
             failed = [entry.reason for entry in self.last_round.clients if entry.status == "refused"]
             if failed and not self._trained and not self._observes:
-                raise FedwardenError(
-                    f"no reply of any round could be used, so nothing was trained: {failed[0]}"
-                )
+                raise FedwardenError(f"no reply could be used, so nothing was trained: {failed[0]}")
             finished = True
         finally:
             self._grid, self._in_start = None, False
@@ -127,9 +125,8 @@ class Warden(BaseWarden, Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         """Ask the clients that the wrapped strategy samples, less the excluded."""
-        sampled = self._methods.configure_evaluate(
-            number := server_round + self._offset, arrays, config, grid
-        )
+        number = server_round + self._offset
+        sampled = self._methods.configure_evaluate(number, arrays, config, grid)
         instructions = [one for one in sampled if self._evaluates(one.metadata.dst_node_id)]
         self._evaluating = MessageExchange(self.inner, "aggregate_evaluate", number, instructions)
         return instructions

@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from flwr.serverapp.exception import AggregationError
 
 from fedwarden.strategies.admission import Refused, cast, check_finite, is_moderate
-from fedwarden.strategies.buffers import find_buffers, find_statistics, first_of
+from fedwarden.strategies.buffers import find_buffers, find_statistics
 from fedwarden.strategies.flower import inner_state
 from fedwarden.strategies.flower.exchanges import Exchange
 from fedwarden.strategies.flower.forms import form_of
 from fedwarden.strategies.flower.metrics import kind_of, means, narrowed
 from fedwarden.strategies.flower.replies import Metrics, Reply, views
 from fedwarden.strategies.updates import Arrays
+
+_SPOILED = (AggregationError, Refused)  # Flower's and Warden's ways to say that these replies make no model.
 
 
 @dataclass
@@ -27,10 +30,11 @@ class Aggregate:
     errors: list[Exception] = field(default_factory=list)
     """From each try that failed."""
 
-    def is_own_fault(self, replies: Sequence[Reply]) -> bool:
-        """Whether the strategy failed on a whole round of like replies, as it would have without Warden."""
+    def raise_own_fault(self, replies: Sequence[Reply]) -> None:
+        """A strategy that fails on a whole round of like replies would have failed without Warden too."""
         whole = self.offered == len(replies) and not any(reply.remarks for reply in replies)
-        return whole and len(self.errors) == 1 and not self.used
+        if whole and len(self.errors) == 1 and not self.used and not isinstance(self.errors[0], _SPOILED):
+            raise self.errors[0]
 
 
 def aggregate(exchange: Exchange, methods: Any, replies: Sequence[Reply], given: Arrays) -> Aggregate:
@@ -48,21 +52,10 @@ def aggregate(exchange: Exchange, methods: Any, replies: Sequence[Reply], given:
         result.model, result.used = model, tried
         result.metrics = (means(replies) if exchange.averages and result.errors else {}) | metrics
         break
-    if result.errors and len(result.used) < len(replies):
-        result.notes.append(
-            f"The wrapped strategy failed on {len(replies)} replies: {result.errors[0]!r:.200}."
-        )
-    elif result.errors:
-        keys = sorted(
-            {
-                key
-                for one, cut in zip(replies, result.used, strict=True)
-                for key in one.metrics.keys() - cut.metrics.keys()
-            }
-        )
-        result.notes.append(
-            f"The wrapped strategy was not shown metric {first_of(keys)}, which not all have."
-        )
+    if result.errors:
+        odd = "metrics" if len(result.used) == len(replies) else "replies"
+        outcome = f" It was tried again without the odd {odd}." if result.used else ""
+        result.notes.append(f"The wrapped strategy failed: {result.errors[0]!r:.200}.{outcome}")
     return result
 
 

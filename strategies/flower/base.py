@@ -1,7 +1,6 @@
 """All of Warden that is the same in both of Flower's APIs."""
 
 import zlib
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from logging import WARNING
 from pathlib import Path
@@ -9,13 +8,11 @@ from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord
-from flwr.serverapp.exception import AggregationError
 
 from fedwarden import journal
 from fedwarden.errors import FedwardenError
 from fedwarden.records import RoundRecord, Verdict
 from fedwarden.state_file import State, load_state, save_state
-from fedwarden.strategies.admission import Refused
 from fedwarden.strategies.detectors.evidence import Detector
 from fedwarden.strategies.flower import inner_state, privacy, steps
 from fedwarden.strategies.flower.aggregation import Aggregate
@@ -27,7 +24,6 @@ from fedwarden.strategies.updates import Arrays
 from fedwarden.warden_settings import WardenSettings
 
 STATE_FORMAT = 1
-_SPOILED = (AggregationError, Refused)  # Flower's and Warden's ways to say that these replies make no model.
 if not hasattr(Referee, "verdict"):  # Until the Referee has it.
     Referee.verdict = lambda self, client: next((v for v in self.verdicts() if v.node_id == client), None)
 
@@ -55,9 +51,7 @@ class BaseWarden:
         if isinstance(inner, type) or not hasattr(inner, "configure_evaluate"):
             raise FedwardenError(f"Warden wraps a Flower strategy, as in Warden(FedAvg()), not {inner!r:.80}")
         if any(kind.__name__.startswith("FedXgb") for kind in type(inner).__mro__):
-            raise FedwardenError(
-                "Warden judges arrays of weights, not XGBoost's trees: use the strategy alone"
-            )
+            raise FedwardenError("Warden judges weights, not XGBoost's trees: use the strategy alone")
         if not isinstance(settings, WardenSettings):
             settings = WardenSettings.checked(settings or {}, "Warden's settings")
         on_arrays = (lambda arrays: accuracy(to_record(arrays))) if accuracy else None
@@ -135,9 +129,7 @@ class BaseWarden:
         try:
             save_state(Path(path), self.state_dict())
         except TypeError as error:
-            raise FedwardenError(
-                f"cannot save {path}: {error}; use numbers, text and NumPy arrays"
-            ) from error
+            raise FedwardenError(f"cannot save {path}: {error}; use numbers, text and arrays") from error
 
     def load(self, path: Path | str) -> None:
         """Go on from a file that `save` wrote."""
@@ -172,7 +164,7 @@ class BaseWarden:
         return server_round + self._offset
 
     def _meet(self, names: Mapping[Any, str | None]) -> None:
-        """The nodes that are asked to train. After a resume, say what does not fit the state."""
+        """Name the nodes that are asked to train. After a resume, say what does not fit the state."""
         if self._resumed and names:
             self._resumed, last = False, self.last_round.round
             if not any(self.referee.verdict(self._clients.id_of(node)) for node in names):
@@ -181,9 +173,7 @@ class BaseWarden:
                     "verdict applies to them. If their node ids have changed, give Warden `identities`."
                 )
             if not self._inside_wrapper and self._saved.get("model") not in (None, _checksum(self._model)):
-                self._notes.append(
-                    f"The model is not the one of round {last}, with which the state was saved."
-                )
+                self._notes.append(f"The model is not the one of round {last}, when the state was saved.")
         self._clients.meet(names)
 
     def _read(self, exchange: Exchange | None, delivered: Any) -> tuple[Exchange, list[Reply]]:
@@ -202,7 +192,10 @@ class BaseWarden:
                 result.notes.append(privacy.UNEQUAL)
         else:
             result = steps.train(exchange, self._methods, self._model, ruling, passed)
-            self._stop_if_stuck(result, record, replies)
+            result.raise_own_fault(replies)
+            self._trained |= bool(result.used)
+            if not self._trained:  # Once there is a model, a round that clients spoil must not cost the run.
+                steps.stop_if_all_refused(record, replies, result)
             model = exchange.pack(self._model if result.model is None else result.model)
         self._model, self._saved = self._model if model is None else readable(model), {}
         record.notes, self._notes = self._notes + record.notes + result.notes, []
@@ -213,23 +206,6 @@ class BaseWarden:
             self._on_round(record)
         return model, result.metrics | own
 
-    def _stop_if_stuck(self, result: Aggregate, record: RoundRecord, replies: Sequence[Reply]) -> None:
-        """Once there is a trained model, a round that clients spoil must not cost the run."""
-        self._trained |= bool(result.used)
-        if result.is_own_fault(replies) and not (self._trained and isinstance(result.errors[0], _SPOILED)):
-            raise result.errors[0]
-        answered = {reply.client for reply in replies if reply.received is not None}
-        left_out = [entry for entry in record.clients if entry.node_id in answered]
-        if not self._trained and left_out and all(entry.status == "refused" for entry in left_out):
-            why = (
-                " ".join(result.notes)
-                or Counter(entry.reason for entry in left_out).most_common(1)[0][0] + "."
-            )
-            raise FedwardenError(
-                f"Warden can use no reply of round {record.round}, so nothing would be trained: {why} "
-                'Change what the clients return, or use WardenSettings(mode="observe")'
-            ) from (result.errors[0] if result.errors else None)
-
     def _evaluates(self, node: int | str) -> bool:
         return self._observes or not self.referee.is_excluded(self._clients.id_of(node))
 
@@ -238,8 +214,7 @@ class BaseWarden:
         if self._observes:
             return exchange.pass_on(self._methods, delivered)[1]
         result = steps.evaluate(self.referee, exchange, self._methods, replies)
-        if result.is_own_fault(replies):
-            raise result.errors[0]
+        result.raise_own_fault(replies)
         for note in result.notes:
             journal.say(WARNING, note)
         self.last_round.notes += result.notes
@@ -263,12 +238,10 @@ class BaseWarden:
     def _name_unsaved(self) -> None:
         for name in set(inner_state.unsaved(self.inner)) - self._said:
             self._said.add(name)
-            journal.say(
-                WARNING, f"{name} has no state_dict and load_state_dict, so its own state is not saved."
-            )
+            journal.say(WARNING, f"{name} has no state_dict and load_state_dict: its state is not saved.")
 
 
 def _checksum(model: Arrays) -> int | None:
     """The same whatever the keys, their order and the width of the floats."""
     with np.errstate(over="ignore"):
-        return sum(zlib.crc32(np.ascontiguousarray(one, np.float32)) for one in model.values()) or None
+        return sum(zlib.crc32(np.ascontiguousarray(one, np.float32).data) for one in model.values()) or None

@@ -25,7 +25,7 @@ class Common:
     """The records of the most usual reply."""
     sent: Arrays = field(default_factory=dict)
     """Its origin."""
-    origins: dict[int, Arrays] = field(default_factory=dict)
+    origins: Mapping[int, Arrays] = field(default_factory=dict)
     deltas: bool = False
     """Whether the clients return their updates, and not the models that these lead to."""
 
@@ -64,7 +64,8 @@ def find_common(replies: Sequence[Reply], usual: Sequence[Reply]) -> Common:
     if not any(example[key].size and example[key].dtype.kind == "f" for key in keys):
         # The first model is empty, or the replies are new arrays in every round.
         keys, sources = list(example), {key: key for key in example}
-        sent = dict.fromkeys(sent, {key: np.zeros_like(array) for key, array in example.items()})
+        zeros = {key: np.zeros_like(array) for key, array in example.items()}
+        sent = dict.fromkeys(sent, zeros)
     for held in (reply.arrays.get(record, {}) for reply in replies):
         keys = [key for key in keys if (held[key].shape == example[key].shape if key in held else agreed)]
     if not any(example[key].size for key in keys):

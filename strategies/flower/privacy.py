@@ -60,7 +60,7 @@ def _held_by(strategy: Any, seen: set[int]) -> Iterator[Any]:
 
 
 class _Notice:
-    """A wrapper gives its strategy no sign of itself. As its `strategy` attribute, this tells any Warden in it."""
+    """A wrapper gives its strategy no sign of itself. As its attribute, this tells any Warden put in it."""
 
     def __set__(self, wrapper: Any, strategy: Any) -> None:
         vars(wrapper)["strategy"] = strategy  # Without `__get__`, reading it is as before.

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import mode
 from typing import Any
 
+from fedwarden.errors import FedwardenError
 from fedwarden.records import RoundRecord
 from fedwarden.strategies.admission import Refused
 from fedwarden.strategies.buffers import first_of
@@ -65,6 +67,18 @@ def train(
         )
     result.model = {**result.model, **recast(result.model, given, models[0]), **buffers}
     return result
+
+
+def stop_if_all_refused(record: RoundRecord, replies: Sequence[Reply], result: Aggregate) -> None:
+    """Errors do not count, since a client may get over one."""
+    answered = {reply.client for reply in replies if reply.received is not None}
+    entries = [entry for entry in record.clients if entry.node_id in answered]
+    if entries and (result.errors or all(entry.status == "refused" for entry in entries)):
+        why = result.notes[0] if result.errors else f"{mode(entry.reason for entry in entries)}."
+        raise FedwardenError(
+            f"Warden can use no reply of round {record.round}, so nothing would be trained: {why} "
+            'Change what the clients return, or use WardenSettings(mode="observe")'
+        ) from next(iter(result.errors), None)
 
 
 def evaluate(referee: Referee, exchange: Exchange, methods: Any, replies: Sequence[Reply]) -> Aggregate:

@@ -1,4 +1,4 @@
-"""Published ways to federate, with real training: honest they give the strategy's result, and a liar is stopped."""
+"""Published ways to federate, with real training, by honest sites and beside a liar."""
 
 import numpy as np
 import pytest
