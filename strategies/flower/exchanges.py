@@ -121,9 +121,7 @@ class MessageExchange(Exchange):
             reply.metrics = dict(reply.other[name].items())
             reply.size = reply.metrics.pop(self._size_key, None)
         try:
-            reply.arrays = {
-                name: views(record) for name, record in content.items() if name not in reply.other
-            }
+            reply.arrays = {n: views(one) for n, one in content.items() if isinstance(one, ArrayRecord)}
             if self.trains and not reply.arrays:
                 raise Refused("it holds no ArrayRecord")
         except Refused as why:
