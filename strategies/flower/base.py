@@ -24,14 +24,13 @@ from fedwarden.strategies.updates import Arrays
 from fedwarden.warden_settings import WardenSettings
 
 STATE_FORMAT = 1
-if not hasattr(Referee, "verdict"):  # Until the Referee has it.
-    Referee.verdict = lambda self, client: next((v for v in self.verdicts() if v.node_id == client), None)
 
 
 class BaseWarden:
     """Verdicts, state and the record of a run. See `Warden` for the parameters."""
 
     _in_start = _played = _trained = _resumed = _private = _inside_wrapper = False
+    _groups = True
     _offset = 0  # Flower's loops count from 1 each time; the run's own rounds go on.
     _training: Exchange | None = None
     _evaluating: Exchange | None = None
@@ -184,7 +183,7 @@ class BaseWarden:
     def _train(self, delivered: Any) -> tuple[Any, Metrics]:
         """The model to go on with, and the wrapped strategy's metrics with Warden's own."""
         exchange, replies = self._read(self._training, delivered)
-        ruling, passed = steps.judge(self.referee, exchange, replies)
+        ruling, passed = steps.judge(self.referee, exchange, replies, self._groups)
         record, result = ruling.record, Aggregate()
         if self._observes:
             model, result.metrics = exchange.pass_on(self._methods, delivered)
@@ -193,6 +192,8 @@ class BaseWarden:
         else:
             result = steps.train(exchange, self._methods, self._model, ruling, passed)
             result.raise_own_fault(replies)
+            # A group whose form the strategy cannot take must not go on narrowing what is judged.
+            self._groups &= len(result.used) in (0, len(passed))
             self._trained |= bool(result.used)
             if not self._trained:  # Once there is a model, a round that clients spoil must not cost the run.
                 steps.stop_if_all_refused(record, replies, result)

@@ -30,19 +30,14 @@ class Common:
     """Whether the clients return their updates, and not the models that these lead to."""
 
     def model(self, reply: Reply) -> Arrays:
-        """An array that the reply leaves out counts as unchanged."""
-        origin, arrays = self.origins[reply.client], reply.arrays.get(self.record, {})
-        if not self.deltas:
-            return {key: arrays.get(key, array) for key, array in origin.items()}
+        origin, arrays = self.origins[reply.client], reply.arrays[self.record]
         with np.errstate(all="ignore"):
-            return {
-                key: np.asarray(old + arrays[key]) if key in arrays else old for key, old in origin.items()
-            }
+            return {k: np.asarray(old + arrays[k]) if self.deltas else arrays[k] for k, old in origin.items()}
 
     def put_back(self, reply: Reply, judged: Arrays, ruled: Arrays) -> None:
         """Write what the Referee changed into the reply, and give it the usual order."""
-        origin, arrays = self.origins[reply.client], reply.arrays.get(self.record, {})
-        for key in (key for key in origin if ruled[key] is not judged[key] and key in arrays):
+        origin, arrays = self.origins[reply.client], reply.arrays[self.record]
+        for key in (key for key in origin if ruled[key] is not judged[key]):
             change = np.subtract(ruled[key], origin[key], dtype=float) if self.deltas else ruled[key]
             arrays[key] = cast(np.asarray(change), origin[key].dtype)
         # Some strategies take arrays by their place, so one could be passed off as another.
@@ -54,7 +49,7 @@ def find_common(replies: Sequence[Reply], usual: Sequence[Reply]) -> Common:
     """`usual` holds those of `replies` that have the commonest form."""
     record = model_record(usual[0])
     usual = _most_alike(usual, record)
-    example, agreed = usual[0].arrays[record], 2 * len(usual) > len(replies)
+    example = usual[0].arrays[record]
     sent = {reply.client: sent_as(reply, record) for reply in replies}
     sources = _sources([reply.arrays[record] for reply in usual], sent[usual[0].client])
     keys = list(example)
@@ -67,7 +62,7 @@ def find_common(replies: Sequence[Reply], usual: Sequence[Reply]) -> Common:
         zeros = {key: np.zeros_like(array) for key, array in example.items()}
         sent = dict.fromkeys(sent, zeros)
     for held in (reply.arrays.get(record, {}) for reply in replies):
-        keys = [key for key in keys if (held[key].shape == example[key].shape if key in held else agreed)]
+        keys = [key for key in keys if key in held and held[key].shape == example[key].shape]
     if not any(example[key].size for key in keys):
         raise Refused("it has no array in common with its peers' replies")
     origins = {id(one): {k: cast(one[sources[k]], example[k].dtype) for k in keys} for one in _distinct(sent)}

@@ -13,10 +13,10 @@ Form = frozenset[tuple[str, str, str, object]]
 """Each departure from what the client was sent: its kind, record, key and shape."""
 
 
-def admit_forms(replies: Sequence[Reply], one_form: bool) -> list[Reply]:
+def admit_forms(replies: Sequence[Reply], one_form: bool, groups: bool = True) -> list[Reply]:
     """Refuse the replies that have no size, or whose form stands alone. Gives those of the commonest form.
 
-    Unless the strategy takes only `one_form`, a group of clients may leave out or add arrays together.
+    Unless the strategy takes only `one_form`, `groups` of clients may leave out or add arrays together.
     """
     forms = {}
     for reply in usable(replies):
@@ -33,7 +33,7 @@ def admit_forms(replies: Sequence[Reply], one_form: bool) -> list[Reply]:
     agreed = 2 * counts[usual] > counts.total()
     for reply in usable(replies):
         form = forms[reply.client]
-        shared = counts[form] > 1 and not _clashes(form ^ usual)
+        shared = groups and counts[form] > 1 and not _clashes(form ^ usual)
         if form != usual and (one_form or (agreed and not shared)):
             reply.refuse(_difference(form, usual))
         elif one_form and form and counts[form] == 1 and counts.total() > 2:

@@ -21,9 +21,11 @@ from fedwarden.strategies.referee import Referee, Ruling
 from fedwarden.strategies.updates import Arrays
 
 
-def judge(referee: Referee, exchange: Exchange, replies: Sequence[Reply]) -> tuple[Ruling, list[Reply]]:
+def judge(
+    referee: Referee, exchange: Exchange, replies: Sequence[Reply], groups: bool
+) -> tuple[Ruling, list[Reply]]:
     """The Referee's ruling, and the replies that it lets pass, with their arrays and sizes as ruled."""
-    common = _admit(exchange, replies)
+    common = _admit(replies, admit_forms(replies, exchange.one_form, groups))
     _bound(exchange, usable(replies), common)
     models = {reply.client: (common.model(reply), reply.size) for reply in usable(replies)}
     own = {client: common.origins[client] for client in models if common.origins[client] is not common.sent}
@@ -34,8 +36,10 @@ def judge(referee: Referee, exchange: Exchange, replies: Sequence[Reply]) -> tup
         refused={reply.client: reply.remarks[0] for reply in replies if reply.status == "refused"},
         remarks={reply.client: "; ".join(reply.remarks) for reply in usable(replies) if reply.remarks},
         absent=sorted(reply.client for reply in replies if reply.status == "absent"),
-        **({"origins": own} if own else {}),
+        origins=own,
     )
+    if 2 * _count(common.sent) < _count(common.example.get(common.record, {})):
+        ruling.record.notes.append("Most of the replies' values are not common to all, and are only bounded.")
     absent = {reply.client: "".join(reply.remarks) for reply in replies if reply.status == "absent"}
     for entry in ruling.record.clients:
         entry.reason = absent.get(entry.node_id, entry.reason)
@@ -106,14 +110,17 @@ def evaluate(referee: Referee, exchange: Exchange, methods: Any, replies: Sequen
     return result
 
 
-def _admit(exchange: Exchange, replies: Sequence[Reply]) -> Common:
-    usual = admit_forms(replies, exchange.one_form)
-    try:
-        common = find_common(usable(replies), usual) if usual else Common()
-    except Refused as why:
-        for reply in usable(replies):
-            reply.refuse(why)
-        return Common()
+def _admit(replies: Sequence[Reply], usual: Sequence[Reply]) -> Common:
+    common = Common()
+    majority = {reply.client for reply in usual if 2 * len(usual) > len(usable(replies))}
+    # Where nothing is common to all, the fault is that of a minority, or else of the pipeline.
+    for spared in (majority, set()):
+        try:
+            common = find_common(usable(replies), usual) if usable(replies) else common
+            break
+        except Refused as why:
+            for reply in (reply for reply in usable(replies) if reply.client not in spared):
+                reply.refuse(why)
     for reply in usable(replies):
         refuse_unless_finite(reply, common.record, common.sent)
     return common
@@ -127,6 +134,10 @@ def _bound(exchange: Exchange, replies: Sequence[Reply], common: Common) -> None
     if exchange.averages:  # Where the user's own code reads the metrics, they stay as they are.
         drop_doubted(usable(replies))
     bound_side_arrays(usable(replies), common)
+
+
+def _count(arrays: Arrays) -> int:
+    return sum(array.size for array in arrays.values())
 
 
 def _reweigh(record: RoundRecord, used: Sequence[Reply]) -> None:

@@ -9,7 +9,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.mark.parametrize("name", ["numpy", "pytorch"])
-def test_the_one_line_keeps_the_poisoner_out(name, tmp_path, monkeypatch, capsys):
+def test_the_one_line_stops_the_poisoner(name, tmp_path, monkeypatch, capsys):
     def final_loss(folder):
         monkeypatch.setattr("sys.argv", ["run_in_process.py", str(folder)])
         runpy.run_path(str(EXAMPLES / "run_in_process.py"))
@@ -21,5 +21,6 @@ def test_the_one_line_keeps_the_poisoner_out(name, tmp_path, monkeypatch, capsys
     (tmp_path / "app.py").write_text("".join(plain))
     with flowers_log() as log:
         guarded = final_loss(EXAMPLES / name)
-    assert {line.split(" excluded:")[0].split()[-1] for line in log if " excluded:" in line} == {"104"}
+    assert any(re.match(r"Warden: (node )?104 ", line) for line in log)
+    assert all("104 excluded:" in line for line in log if " excluded:" in line)
     assert guarded < 0.9 * final_loss(tmp_path)

@@ -77,7 +77,8 @@ def test_a_cid_may_be_any_text():
     warden = Warden(make(), seed=1)
     warden.exclude("東京", "asked to leave")
     run_legacy(warden, 5, ATTACKER, cid=cids.get)
-    assert {verdict.name for verdict in warden.verdicts()} == set(cids.values())
+    assert {verdict.name for verdict in warden.verdicts()} >= set(cids.values()) - {""}
+    assert len(warden.verdicts()) == len(cids)
     assert {verdict.name for verdict in warden.verdicts() if verdict.excluded} == {"-1", "東京"}
 
 

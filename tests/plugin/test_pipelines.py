@@ -304,3 +304,17 @@ def test_a_pair_cannot_smuggle_nan_in_under_another_record_name():
     warden = Warden(ByKey())
     one_round(warden, BareGrid(Clients(tamper=rename)))
     assert "NaN" in reasons(warden, 15) and statuses(warden)[16] == "refused"
+
+
+def test_a_pair_neither_stops_the_round_nor_keeps_arrays_from_being_judged():
+    class Saving(FedAvg):
+        def aggregate_train(self, server_round, replies):
+            return super().aggregate_train(server_round, replies)
+
+    warden = Warden(ByKey())
+    one_round(warden, changing([15, 16], lambda held: held.clear()))
+    assert [node for node, status in statuses(warden).items() if status != "used"] == [15, 16]
+    warden = Warden(Saving())
+    run(warden, changing([15, 16], lambda held: held.pop("weight")), 2)
+    assert "'weight' is missing" in reasons(warden, 15)
+    assert not any("only bounded" in note for note in warden.last_round.notes)
