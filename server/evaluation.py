@@ -23,6 +23,8 @@ from fedwarden.tasks.tally import CONFUSION, PATIENTS, SCORES, Tally, size_of, t
 
 _LARGEST_COUNT = 10**15
 _MOST_OVER_MEDIAN = 3
+_MOST_CLASS_FIGURES = 500
+"""Of all hospitals together, since the summary is written in every round."""
 
 
 class OwnData:
@@ -89,6 +91,9 @@ def by_hospitals(replies: Mapping[str, Message], task: Task) -> tuple[Evaluation
 def _with_hospitals(task: Task, pooled: Tally, tallies: Mapping[str, Tally]) -> Figures:
     figures = score(task, pooled)
     figures.hospitals = {name: score(task, tally) for name, tally in tallies.items() if name}
+    if not task.multi_label and len(tallies) * len(task.classes) > _MOST_CLASS_FIGURES:
+        for own in figures.hospitals.values():
+            own.classes = []
     return figures
 
 

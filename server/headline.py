@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from fedwarden.figures import Figures
+from fedwarden.metrics import auroc, error_rate
 from fedwarden.tasks.base import Task
-from fedwarden.tasks.scoring import pool, score
-from fedwarden.tasks.tally import Tally, size_of
+from fedwarden.tasks.scoring import pool
+from fedwarden.tasks.tally import CONFUSION, SCORES, Tally, size_of
 
 _WORTH_A_NOTE = 0.02
 _ROUNDING = 1e-6
@@ -19,18 +20,17 @@ def limit_pull(task: Task, figures: Figures, tallies: Mapping[str, Tally]) -> se
     A hospital's pull is how far the pooled figure moves without it. The interval keeps the pooled figure
     inside, since the hospital that stands apart may be honest. Returns those that were cut noticeably.
     """
-    tested = [one.tested for one in figures.classes]
+    tested, members = [one.tested for one in figures.classes], task.members()
 
     def overall(tally: Tally) -> float | None:
-        found = score(task, tally)
+        if not task.multi_label:
+            return 1 - error_rate(tally[CONFUSION])
         # The same diagnoses throughout, or the hospital with the hard ones would seem to pull.
-        areas = [one.auroc for one, counts in zip(found.classes, tested, strict=True) if counts]
-        known = [area for area in areas if area is not None]
-        return float(np.mean(known)) if known else found.value
+        areas = [auroc(*counts)[0] for counts in tally[SCORES][tested] if counts.any(1).all()]
+        return float(np.mean(areas)) if areas else None
 
     def by_group(tally: Tally) -> float | None:
-        grouped = score(task, tally).grouped
-        return grouped.value if grouped else None
+        return 1 - error_rate(members.T @ tally[CONFUSION] @ members)
 
     cut = set()
     for headline, value in ((figures, overall), (figures.grouped, by_group)):

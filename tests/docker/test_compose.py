@@ -16,6 +16,7 @@ from waiting import until
 from fedwarden.cli.demo_compose import services_for
 from fedwarden.errors import FedwardenError
 from fedwarden.settings import DemoSettings
+from fedwarden.tasks.ecg12.synthetic import write_synthetic
 
 REPOSITORY = Path(__file__).parents[2]
 BUILD_AND_RUN_SECONDS = 1500
@@ -39,7 +40,7 @@ class Stack:
             self.port = probe.getsockname()[1]
 
     def up(self, **settings):
-        settings |= {"task": "ecg-small", "compose_runs": self.runs, "report_port": self.port}
+        settings = {"task": "ecg-small", "compose_runs": self.runs, "report_port": self.port} | settings
         variables = {f"FEDWARDEN_{key.upper()}": str(value) for key, value in settings.items()}
         with self.log.open("w") as log:
             command = ["docker", *self.compose, "up"]
@@ -139,9 +140,14 @@ def test_an_overstater_is_flagged_but_stays_in(stack):
     assert sorted((c["overstated"], c["excluded"]) for c in clients) == [(False, False)] * 4 + [(True, False)]
 
 
-def test_the_baselines_preset_runs_all_three_detectors(stack):
-    stack.up(rounds=8, seed=100, honest=5, preset="baselines")
-    scored = {name for r in rounds_in(finished(stack)) for client in r.clients for name in client.scores}
+def test_sites_of_resting_ecgs_with_all_three_baseline_detectors(stack, tmp_path):
+    for site in range(5):
+        write_synthetic(tmp_path / "sites" / f"st.{site}", site, patients=40)
+    stack.up(rounds=8, seed=100, task="ecg12", sites=tmp_path / "sites", honest=5, preset="baselines")
+    out = finished(stack)
+    figures = json.loads((out / "summary.json").read_text())["figures"]
+    assert list(figures["hospitals"]) == [f"st.{site}" for site in range(5)]
+    scored = {name for r in rounds_in(out) for client in r.clients for name in client.scores}
     assert scored >= {"foolsgold", "quality-inference", "std-num-dagmm"}
 
 

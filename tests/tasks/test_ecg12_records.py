@@ -107,14 +107,26 @@ def diagnoses(folder, spec="ecg12", **settings):
         b"sep=;\nRecord;Name;Labels\n001.hea;M\xfcller;Atrial fibrillation|rbbb\n002.dat;B;normal\n3;C;MI\n",
         "path\tdx1\tdx2\n2024\\001\tAFIB\tCRBBB\nD:\\ecg\\2024\\002\tSR\t\n./2024/003\tother\t\n",
         "record,diagnosis\n001,AF\n002,NSR\n001,RBBB\n003,LVH\n999,AF\n",
-        "001,AF,RBBB\n002,NSR\n003,LVH\n",
+        "000,NSR\n001,AF,RBBB\n002,NSR\n003,LVH\n",
+        ",id,record,dx\n1,1,003,LVH\n2,2,001,AF RBBB\n3,3,002,NSR\n",
         "id,AF,RBBB,Sinus rhythm,PR\n001,1,x,0,164\n002,0,,1,150\n003,0,,0,\n",
         "ecg_id,patient_id,scp_codes,filename_lr,filename_hr\n"
         "7,15.0,\"{'AFIB': 0.0, 'CRBBB': 100.0}\",2024/001,no/1\n"
         "8,16.0,\"{'NORM': 100.0, 'SR': 0.0}\",2024/002,no/2\n"
         "9,17.0,\"{'ISCAL': 50.0}\",2024/003,no/3\n",
     ],
-    ids=["plain", "unquoted", "excel", "code page", "tabs", "long", "no headings", "wide", "ptb-xl"],
+    ids=[
+        "plain",
+        "unquoted",
+        "excel",
+        "code page",
+        "tabs",
+        "long",
+        "no headings",
+        "numbered",
+        "wide",
+        "ptb-xl",
+    ],
 )
 def test_label_tables_as_people_save_them(ward, table):
     (ward / "labels.csv").write_bytes(table if isinstance(table, bytes) else table.encode())
@@ -140,6 +152,7 @@ def test_what_a_table_leaves_open_is_unknown(ward):
     [
         ("001,1.64889E+08,a", "text column"),
         ("001,atrial fibrilation,a", "unknown diagnosis 'atrial fibrilation'"),
+        ("001,AF?,a", "unknown diagnosis"),
         ("001,~,a", "too noisy"),
         ("001,,a", "unlabelled"),
         ("001,AF,a\n001,AF,b", "more than one patient"),

@@ -118,6 +118,7 @@ def _hand_out(
         for part in (behaviour.model_dump_json().encode(), share.train.x.tobytes(), share.train.y.tobytes()):
             scene.update(part)
         sites[name], tests[name] = SiteSettings.simulated(path, settings.task, behaviour, index), share.test
-    unnamed = honest_test and any(test.patient is None for test in tests.values())
-    save_tests(test_set, {"": honest_test()} if honest_test and unnamed else tests)
+    if honest_test and any(test.patient is None for test in tests.values()):
+        tests = {"": honest_test()}
+    save_tests(test_set, tests)
     return Stage(sites, test_set, scene.hexdigest()[:12])

@@ -103,6 +103,8 @@ def _join_tables(
 ) -> set[Path]:
     """Give each entry its rows, and return the tables that had any."""
     tables = [file for file in files if file.suffix.lower() in label_table.SUFFIXES and file.name[0] != "."]
+    records = {entry.path.with_suffix("") for entry in entries}
+    tables = [table for table in tables if table.with_suffix("") not in records]  # a record's samples as text
     if settings.labels:
         given = Path(settings.labels).expanduser()
         tables = [root / given if (root / given).exists() else given.absolute()]

@@ -16,6 +16,7 @@ DIAGNOSES = "dx"
 NO = ("0", "0.0", "n", "no", "false")
 
 _RECORD = re.compile(r"(ecg|exam|record(ing)?)?(file)?(name|path|id|no|number)?(lr|hr)?")
+_TELLING = ("file", "path", "record", "ecg", "exam")
 _PATIENT = re.compile(r"(patient|subject|pat)(id|no|nr|number|code)?|mrn|pid")
 _DIAGNOSES = re.compile(
     r"(first|second|third|ecg)?(dx|diagnos[ie]s|labels?|class(es)?|findings?|rhythm|snomed(ct)?|codes?)(codes?)?\d*"
@@ -66,7 +67,7 @@ def read_table(table: Path, names: Names, folder: str) -> list[tuple[Row, list[l
     if not lines:
         return []
     headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in lines[0][1]]
-    if names.find(lines[0][1][0], folder):
+    if re.search(r"\d", first := lines[0][1][0]) or names.find(first, folder):
         headings = ["record", DIAGNOSES]
     else:
         lines = lines[1:]
@@ -90,7 +91,7 @@ def read_table(table: Path, names: Names, folder: str) -> list[tuple[Row, list[l
 
 
 def _record_columns(headings: list[str], rows: list[list[str]], names: Names, folder: str) -> list[int]:
-    """The column that names most records, or PTB-XL's two."""
+    """The column that names the records, or PTB-XL's two."""
 
     def named(column: int) -> int:
         return sum(bool(names.find(row[column], folder)) for row in rows if column < len(row))
@@ -98,7 +99,11 @@ def _record_columns(headings: list[str], rows: list[list[str]], names: Names, fo
     likely = [c for c, heading in enumerate(headings) if _RECORD.fullmatch(heading)]
     counts = {column: named(column) for column in likely or [0]}
     pair = [c for c in counts if headings[c] in ("filenamelr", "filenamehr") and counts[c]]
-    best = max(counts, key=lambda column: (counts[column], "file" in headings[column]))
+    # A bare "id" may only count the rows, and fit records that are numbered too.
+    telling = [c for c in counts if 2 * counts[c] >= max(counts.values())]
+    best = max(
+        telling, key=lambda c: ([word in headings[c] for word in _TELLING], bool(headings[c]), counts[c])
+    )
     return pair or [best] * bool(counts[best])
 
 

@@ -52,6 +52,7 @@ class Ecg(RecordTask):
         )
 
     def __init_subclass__(cls) -> None:
+        """A subclass with classes of its own cannot keep these groups."""
         if cls.classes is not CLASSES and cls.groups is GROUPS:
             cls.groups = {}
 

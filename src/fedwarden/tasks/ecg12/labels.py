@@ -31,6 +31,8 @@ def labels_of(entry: Entry, classes: Sequence[Diagnosis]) -> np.ndarray:
     if all(label == UNKNOWN for _, label in said):
         lines = [found[1] for line in entry.comments if (found := _DX_COMMENT.fullmatch(line))]
         said = [one for line in lines for one in _listed(line, "its header")]
+    if not said and entry.rows and all(heading != DIAGNOSES for heading, _ in entry.rows[0].cells):
+        raise UnusableRecord(f'unlabelled: {entry.rows[0].table.name} has no column headed "diagnoses"')
     if not said:
         places = "a `# Dx:` line or a label table" if entry.form == "wfdb" else "a label table"
         raise UnusableRecord(f"unlabelled: no diagnosis for it is in {places}")
@@ -69,7 +71,7 @@ def _listed(text: str, place: str) -> Iterator[_Statement]:
         found = [find(part)] if find(part) else [find(word) for word in re.split(r"[\s/]+", part)]
         if part.lower() in ("none", "other"):
             yield None, 1
-        elif all(found):
+        elif all(found) and "?" not in part:
             yield from ((one, 1) for one in found)
         elif re.fullmatch(r"[\d.]+(e\+?\d+)?", part, re.I):
             raise UnusableRecord(
