@@ -16,7 +16,7 @@ def hear(message: Message, context: Context) -> None:
     if message.metadata.message_type != MessageType.TRAIN:
         return
     now, before = (
-        printable(str(records.config_records.get(NOTICE, {}).get(NOTICE, ""))[:_LONGEST])
+        printable(str(records.config_records.get(NOTICE, ConfigRecord()).get(NOTICE, ""))[:_LONGEST])
         for records in (message.content, context.state)
     )
     if now != before:

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from pathlib import Path
 
-from flwr.app import ArrayRecord, Context, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 
 from fedwarden.client.site import open_site
 from fedwarden.credentials import load_credentials
@@ -50,14 +50,12 @@ class Results:
             raise FedwardenError(f"the run is over, but its results are not in {self._out}: {self._problem}")
 
     def _receive(self, content: RecordDict, context: Context) -> None:
-        signed = content.config_records.get(STATEMENT, {}).get(STATEMENT)
+        signed = content.config_records.get(STATEMENT, ConfigRecord()).get(STATEMENT)
         if not isinstance(signed, bytes):
             raise FedwardenError("the server's message holds no statement")
         statement, signer = open_signed(signed, Statement, "the server's statement")
-        own, weights = (
-            load_credentials(self._credentials),
-            dict(views(content.array_records.get(ARRAYS, ArrayRecord()))),
-        )
+        own = load_credentials(self._credentials)
+        weights = dict(views(content.array_records.get(ARRAYS, ArrayRecord())))
         if (signer.federation, statement.name) != (fingerprint(own.authority.public_key()), own.name):
             raise FedwardenError("the server's statement is not this federation's for this hospital")
         if weights_hash(weights) != statement.model:

@@ -84,7 +84,7 @@ class RunStore:
         if not state.run:
             state.take_identity(self._federation)
             adopt(self.folder, state)
-        state.federation_folder = self._federation and str(self._federation)
+        state.federation_folder = str(self._federation) if self._federation else None
         self.state, self._own = state, state.credentials()
         if place := bring_in_line(self.folder, state):
             self._say(

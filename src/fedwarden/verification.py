@@ -20,7 +20,7 @@ def verified(path: Path, *, credentials: Path | None = None, fingerprint: str | 
         federation, lines = _statement(path, own.name if own else None)
     else:
         federation, lines = _run(RunFolder(path))
-    expected = [fingerprint, own and certificates.fingerprint(own.authority.public_key())]
+    expected = [fingerprint, certificates.fingerprint(own.authority.public_key()) if own else None]
     for one in expected:
         certificates.check_fingerprint(federation, one, f"the federation that signed {path}")
     unpinned = "" if any(expected) else " To be sure that it is yours, give --credentials or --fingerprint."

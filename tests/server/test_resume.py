@@ -8,6 +8,7 @@ from run_kit import blobs, files, local_grid, result, serve
 from fedwarden.errors import FedwardenError
 from fedwarden.server.orders import give_order
 from fedwarden.state_file import save_state
+from fedwarden.verification import verified
 
 pytestmark = pytest.mark.usefixtures("no_report")
 ATTACKED = ("honest",) * 4 + ("constant:strength=10:start=3",)
@@ -46,6 +47,8 @@ def test_a_run_that_dies_at_any_write_resumes_to_the_same_result(tmp_path, monke
     for write in count(1):
         if not stopped_at_write(write, monkeypatch, grid, tmp_path / f"run{write}", **config):
             break
+        if (tmp_path / f"run{write}/summary.json").exists():
+            assert verified(tmp_path / f"run{write}")
         serve(grid, tmp_path / f"run{write}", **config)
         assert result(tmp_path / f"run{write}") == result(tmp_path / "unbroken")
     assert write > 10

@@ -66,8 +66,7 @@ def fetch(client: httpx.Client, file: RemoteFile, folder: Path, progress: Progre
 def _complete(client: httpx.Client, file: RemoteFile, partial: Path, progress: Progress) -> None:
     attempts = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type((httpx.HTTPError, _BadStart)),
-        stop=tenacity.stop_after_attempt(_ATTEMPTS)
-        | (lambda state: state.upcoming_sleep > _LONGEST_PAUSE_SECONDS),
+        stop=lambda state: state.attempt_number >= _ATTEMPTS or state.upcoming_sleep > _LONGEST_PAUSE_SECONDS,
         wait=_pause,
         reraise=True,
     )
