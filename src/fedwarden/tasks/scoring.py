@@ -8,7 +8,6 @@ from fedwarden.figures import FEWEST_PATIENTS, ClassFigures, Evaluation, Figures
 from fedwarden.metrics import auroc, clustered_variance, error_rate, interval, macro_f1
 from fedwarden.tasks.base import Task
 from fedwarden.tasks.tally import (
-    BINS,
     CLASS_PATIENTS,
     CONFUSION,
     GROUPED,
@@ -16,6 +15,7 @@ from fedwarden.tasks.tally import (
     PATIENTS,
     SCORES,
     Tally,
+    bin_of,
     size_of,
 )
 
@@ -62,7 +62,9 @@ def _accuracy(task: Task, names: Sequence[str], tally: Tally) -> Figures:
 def _ranking(task: Task, tally: Tally) -> Figures:
     figures, areas, variances = _figures(task, tally, None, 0.5), [], []
     for c, (name, (without, having)) in enumerate(zip(task.classes, tally[SCORES], strict=True)):
-        found, cleared = having[BINS // 2 :].sum(), without[: BINS // 2].sum()
+        # At one half, a rare diagnosis would never be found. Its frequency weighs both errors alike.
+        limit = bin_of(np.log((having.sum() + 1) / (without.sum() + 1)))
+        found, cleared = having[limit:].sum(), without[:limit].sum()
         one = _class(name, tally, c, found, having.sum(), cleared, without.sum())
         one.tested &= bool(having.any() and without.sum() >= FEWEST_PATIENTS)
         if having.any() and without.any():

@@ -11,15 +11,14 @@ Tally = dict[str, np.ndarray]
 CONFUSION, SCORES, EXAMPLES = "confusion", "scores", "examples"
 PATIENTS, CLASS_PATIENTS, MOMENTS = "patients", "class-patients", "moments"
 GROUPED = "grouped-"
-BINS = 200
-"""Of a diagnosis's logit. The upper half is a probability over one half."""
+_BINS = 200
 _WIDEST_LOGIT = 15
 
 
 def tally_shapes(task: Task, *, by_patient: bool) -> dict[str, tuple[int, ...]]:
     count = len(task.classes)
     shapes: dict[str, tuple[int, ...]]
-    shapes = {SCORES: (count, 2, BINS), EXAMPLES: (1,)} if task.multi_label else {CONFUSION: (count, count)}
+    shapes = {SCORES: (count, 2, _BINS), EXAMPLES: (1,)} if task.multi_label else {CONFUSION: (count, count)}
     if by_patient:
         shapes |= {PATIENTS: (1,), CLASS_PATIENTS: (count,), MOMENTS: (3,)}
         if task.groups:
@@ -56,13 +55,17 @@ def take_tally(task: Task, model: torch.nn.Module, examples: Examples) -> Tally:
     return tally
 
 
+def bin_of(logit: np.ndarray) -> np.ndarray:
+    place = (
+        (np.nan_to_num(logit, posinf=_WIDEST_LOGIT, neginf=-_WIDEST_LOGIT) / _WIDEST_LOGIT + 1) * _BINS / 2
+    )
+    return np.clip(place, 0, _BINS - 1).astype(int)
+
+
 def _histograms(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-    bins = (
-        (np.nan_to_num(scores).clip(-_WIDEST_LOGIT, _WIDEST_LOGIT) / _WIDEST_LOGIT + 1) * BINS / 2
-    ).astype(int)
     rows, classes = np.nonzero(y >= 0)
-    counts = np.zeros((y.shape[1], 2, BINS), np.int64)
-    np.add.at(counts, (classes, y[rows, classes], bins[rows, classes].clip(max=BINS - 1)), 1)
+    counts = np.zeros((y.shape[1], 2, _BINS), np.int64)
+    np.add.at(counts, (classes, y[rows, classes], bin_of(scores[rows, classes])), 1)
     return counts
 
 
