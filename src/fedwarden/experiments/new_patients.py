@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -123,7 +124,7 @@ def _federate(job: Fold, splits: Mapping[str, Split], folder: Path) -> RunFolder
     nodes = {}
     for node, (split, behaviour) in enumerate(zip(everyone.values(), behaviours, strict=True)):
         save_share(share := folder / f"{node}.share", Split(split.train, split.test.take(slice(0))))
-        own = {
+        own: dict[str, Any] = {
             "task": job.task,
             "data": str(share),
             "behaviour": behaviour.model_dump_json(),

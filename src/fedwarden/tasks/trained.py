@@ -22,12 +22,13 @@ class Trained:
     summary: RunSummary
 
 
-def open_trained(run: Path, spec: str | None, records: RecordSettings, kind: type[Task] = Task) -> Trained:
+def open_trained(run: Path, spec: str | None, records: RecordSettings, kind: type = Task) -> Trained:
     folder, file = (run.parent, run) if run.is_file() else (run, run / "model.pt")
     bare = run.is_file() and not RunFolder(folder).holds_run()
     summary = RunSummary(task=None) if bare else RunFolder(folder).summary()
     spec = spec or _built_in(summary.task, run)
-    if not isinstance(task := load_task(spec), kind):
+    task = load_task(spec)
+    if not issubclass(type(task), kind):
         raise FedwardenError(f"task {spec!r} does not read ECG records; load its model.pt with torch.load")
     weights, newest = read_model(file), task.edition
     # A model file alone does not say which edition it is of, but it fits only one.

@@ -1,5 +1,6 @@
 """The tasks on one lead of a long recording."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ class Ecg(RecordTask):
     """Strips of one lead, in mV at `rate` Hz."""
 
     classes = CLASSES
-    groups = GROUPS
+    groups: Mapping[str, Sequence[str]] = GROUPS
     target_class = CLASSES.index("SVTA")
     training = TrainingSettings(batch_size=64, learning_rate=0.005)
     edition = 2

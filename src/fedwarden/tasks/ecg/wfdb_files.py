@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeAlias
 
 import wfdb
 
 from fedwarden.errors import FedwardenError
 
-Header = wfdb.SingleSegmentHeader | wfdb.MultiSegmentHeader
+Header: TypeAlias = wfdb.SingleSegmentHeader | wfdb.MultiSegmentHeader
 
 _LONGEST_HEADER = 2**22
 

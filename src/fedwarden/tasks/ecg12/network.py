@@ -29,7 +29,7 @@ class RestingNet(nn.Module):
         self.p_wave = dense(measures.P_WAVE + 2, 32, diagnoses)
         self.printed = nn.Linear(len(_RATES) + measures.PRINTED + measures.SHAPE, diagnoses)
         for last in (self.rhythm[-1], self.waves[-1], self.p_wave[-1], self.printed):
-            nn.init.zeros_(last.weight)
+            nn.init.zeros_(last.get_parameter("weight"))
 
     def forward(self, records: Tensor) -> Tensor:
         seen = describe(records[:, MEASURED])
