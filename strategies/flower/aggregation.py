@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from flwr.serverapp.exception import AggregationError
+from flwr.serverapp.exception import AggregationError, InconsistentMessageReplies
 
 from fedwarden.strategies.admission import Refused, cast, check_finite, is_moderate
 from fedwarden.strategies.buffers import find_buffers, find_statistics
@@ -18,6 +18,7 @@ from fedwarden.strategies.flower.replies import Metrics, Reply, views
 from fedwarden.strategies.updates import Arrays
 
 _SPOILED = (AggregationError, Refused)  # Flower's and Warden's ways to say that these replies make no model.
+_FAILURES = (Exception, AggregationError, InconsistentMessageReplies)  # Older releases' are no `Exception`.
 
 
 @dataclass
@@ -45,7 +46,7 @@ def aggregate(exchange: Exchange, methods: Any, replies: Sequence[Reply], given:
             made, metrics = exchange.pass_on(methods, exchange.rebuilt(tried))
             if model := (views(made) or None) if made else None:
                 _check(model, given, tried)
-        except Exception as error:
+        except _FAILURES as error:
             inner_state.restore(exchange.inner, before)
             result.errors.append(error)
             continue

@@ -241,7 +241,7 @@ class Checkpointing(FedAvg):
 
 def test_a_strategys_own_start_runs_guarded(tmp_path):
     warden = Warden(inner := Checkpointing(), seed=1)
-    warden.fraction_evaluate = 0
+    warden.fraction_evaluate = warden.min_evaluate_nodes = 0
     result = warden.start(BareGrid(Clients(ATTACKER)), record(first_model()), folder=tmp_path)
     assert len(list(tmp_path.iterdir())) == 6 and excluded(warden) == [ATTACKER]
     assert_same(arrays(result.arrays), arrays(run(FedAvg(), BareGrid(nodes=NODES[:-1]), 5).arrays), 1e-5)
