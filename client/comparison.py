@@ -58,7 +58,9 @@ def train_alone(task: Task, model: torch.nn.Module, examples: Examples, rounds: 
     """As a federation of one would, with the task's own settings."""
     for number in range(1, rounds + 1):
         settings = task.training.in_round(number, rounds)
-        train(task, model, get_weights(model), examples, settings, np.random.default_rng([seed, number]))
+        train(
+            task.alone(), model, get_weights(model), examples, settings, np.random.default_rng([seed, number])
+        )
 
 
 def save_tuned(trained: Trained, comparison: Comparison, folder: Path) -> None:

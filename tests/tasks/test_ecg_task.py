@@ -109,6 +109,11 @@ class Mine(Ecg):
     rate = 250
 
 
+def test_an_own_network_is_not_given_the_rate_of_ours():
+    own = type("Own", (Ecg,), {"model": lambda self: None})
+    assert (own.training.optimizer, Mine.training.optimizer) == ("adam", "sgd")
+
+
 def test_an_own_subclass_keeps_its_strips_in_both_editions(synthetic, monkeypatch):
     monkeypatch.setattr(task_module, "Mine", Mine, raising=False)
     for edition in (1, 2):

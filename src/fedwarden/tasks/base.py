@@ -123,6 +123,10 @@ class Task(ABC):
         """The loss of a batch's logits and labels, for a hospital that trains on `train`."""
         return _known_labels_loss if self.multi_label else torch.nn.functional.cross_entropy
 
+    def alone(self) -> "Task":
+        """This task, for a model that only one hospital trains and uses."""
+        return self
+
     def members(self) -> np.ndarray:
         """Whether each class, in rows, is in each group."""
         return np.array([[name in group for group in self.groups.values()] for name in self.classes])

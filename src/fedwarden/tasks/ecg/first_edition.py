@@ -21,18 +21,17 @@ from fedwarden.tasks.ecg.patients import by_convention
 from fedwarden.tasks.ecg.record import read_marks
 from fedwarden.tasks.ecg.record_task import warn
 from fedwarden.tasks.ecg.subjects import deal_subjects
-from fedwarden.tasks.ecg.task import Ecg, SmallEcg
+from fedwarden.tasks.ecg.task import FOR_ANY_NETWORK, Ecg, SmallEcg
 from fedwarden.tasks.ecg.wfdb_files import UnusableRecord
 from fedwarden.tasks.listing import Listing, list_files
 from fedwarden.tasks.spool import spool
-from fedwarden.training_settings import TrainingSettings
 
 _Folder = tuple[Listing, Path, RecordSettings]
 
 
 class FirstEcg(Ecg):
     groups: Mapping[str, Sequence[str]] = {}
-    training = TrainingSettings(batch_size=16, learning_rate=0.002)
+    training = FOR_ANY_NETWORK
     tested_on = "the training patients"
     edition = 1
 

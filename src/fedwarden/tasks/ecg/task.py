@@ -1,6 +1,7 @@
 """The tasks on one lead of a long recording."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,7 @@ from fedwarden.tasks.ecg.rhythm_network import RhythmNet
 from fedwarden.tasks.ecg.synthetic import write_synthetic
 from fedwarden.training_settings import TrainingSettings
 
-_BALANCE = 0.6
-"""0 learns the classes as often as they occur, and 1 as if every group were equally common."""
+FOR_ANY_NETWORK = TrainingSettings(batch_size=16, learning_rate=0.002)
 
 
 class Ecg(RecordTask):
@@ -26,7 +26,10 @@ class Ecg(RecordTask):
     classes = CLASSES
     groups: Mapping[str, Sequence[str]] = GROUPS
     target_class = CLASSES.index("SVTA")
-    training = TrainingSettings(batch_size=64, learning_rate=0.005)
+    # Adam takes full steps against a class that a hospital lacks, and so outvotes the one that has it.
+    training = TrainingSettings(batch_size=64, optimizer="sgd", learning_rate=0.4)
+    balance = 0.3
+    """0 learns the classes as often as they occur, and 1 as if every group were equally common."""
     edition = 2
 
     def model(self) -> torch.nn.Module:
@@ -47,13 +50,21 @@ class Ecg(RecordTask):
             return super().loss(train)
         members = self.members()
         counts = np.bincount(train.y, minlength=len(members)) @ members + 5
-        shift = torch.tensor(_BALANCE * members @ np.log(counts / counts.sum()), dtype=torch.float32)
+        shift = torch.tensor(self.balance * members @ np.log(counts / counts.sum()), dtype=torch.float32)
         return lambda logits, labels: torch.nn.functional.cross_entropy(
             logits + shift.to(logits.device), labels
         )
 
+    def alone(self) -> "Ecg":
+        """A model for one hospital should know that hospital's frequencies."""
+        own = copy(self)
+        own.balance = 0
+        return own
+
     def __init_subclass__(cls) -> None:
-        """A subclass with classes of its own cannot keep these groups."""
+        """These groups do not fit other classes, nor this learning rate another network."""
+        if cls.model is not Ecg.model and cls.training is Ecg.training:
+            cls.training = FOR_ANY_NETWORK
         if cls.classes is not CLASSES and cls.groups is GROUPS:
             cls.groups = {}
 
