@@ -142,6 +142,13 @@ def test_the_table_of_challenge_2017_kept_outside_the_folder(ward, tmp_path):
         diagnoses(ward, labels=str(table), channel="II")
 
 
+def test_a_tables_list_replaces_the_headers_and_a_single_column_adds_to_it(tmp_path):
+    write_wfdb(tmp_path / "r", comments=[f"Dx: {AF}"])
+    for table, expected in [("record,dx\nr,RBBB", "RBBB"), ("record,RBBB\nr,1", "AF RBBB")]:
+        (tmp_path / "t.csv").write_text(table)
+        assert diagnoses(tmp_path) == [expected]
+
+
 def test_what_a_table_leaves_open_is_unknown(ward):
     (ward / "t.csv").write_text("record,AF,heart_axis\n001,1,ALAD\n002,0,\n003,,MID\n")
     assert diagnoses(ward) == ["AF LAD", "LAD? RAD?", "AF?"]

@@ -18,6 +18,7 @@ _DX_COMMENT = re.compile(r"dx\s*:(.*)", re.I)
 _NOTHING_SAID = {"", "unknown", "nan", "na", "n/a", "?"}
 _CHALLENGE_2017 = {"N": "NSR", "A": "AF", "O": ""}
 _MARKS = dict.fromkeys(("1", "1.0", "x", "y", "yes", "true"), 1) | dict.fromkeys((*NO, ""), 0)
+_LISTS = (DIAGNOSES, "scpcodes")
 _AXES = {"LAD": ("LAD", "ALAD"), "RAD": ("RAD", "ARAD")}
 
 
@@ -28,9 +29,12 @@ def labels_of(entry: Entry, classes: Sequence[Diagnosis]) -> np.ndarray:
         for cell in row.cells
         for one in _in_cell(*cell, f"{row.table.name}, line {row.line}")
     ]
-    if all(label == UNKNOWN for _, label in said):
+    # A table's list of diagnoses replaces the header's. A column for one diagnosis only adds to it.
+    if not any(heading in _LISTS and text for row in entry.rows for heading, text in row.cells):
         lines = [found[1] for line in entry.comments if (found := _DX_COMMENT.fullmatch(line))]
-        said = [one for line in lines for one in _listed(line, "its header")]
+        said += [one for line in lines for one in _listed(line, "its header")]
+    if all(label == UNKNOWN for _, label in said):
+        said = []
     if not said and entry.rows and all(heading != DIAGNOSES for heading, _ in entry.rows[0].cells):
         raise UnusableRecord(f'unlabelled: {entry.rows[0].table.name} has no column headed "diagnoses"')
     if not said:
