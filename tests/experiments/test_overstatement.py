@@ -68,11 +68,12 @@ def test_a_row_by_hand():
         "reported": [100, 90, 100],
         "estimated": [30, 70, 80],
         "flagged": [True, False, True],
+        "ever_flagged": [0, 1, 2],
         "scores": [{"audit": [0, 1, 2]}] * 10 + [{"audit": [3, 1, 2]}] * 5 + [{"audit": [1.5, 1, 2]}] * 5,
         "test_error": 0.5,
     }
     row = run_row(run(clients=3, attackers=1), result)
-    assert (row["audit"], row["foolsgold"], row["honest_flagged"]) == (0.75, 0.5, 1)
+    assert (row["audit"], row["foolsgold"], row["honest_flagged"]) == (0.75, 0.5, 2)
     assert (row["worst_reward_gain"], row["attackers_within_twice"]) == (pytest.approx(3), 0)
 
 

@@ -1,6 +1,5 @@
-"""`fedwarden bench fit-audit`."""
+"""`fedwarden bench audit`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,34 +8,25 @@ import typer
 from fedwarden.cli.bench_output import AllData, Out, Workers, print_table
 
 
-def fit_audit(
+def audit(
     data: AllData = Path("data"),
-    federations: Annotated[int, typer.Option(min=15, help="How many to draw and train.")] = 2100,
+    scale: Annotated[float, typer.Option(min=0.01, help="Multiplies the number of federations.")] = 1,
     workers: Workers = None,
     out: Out = Path("bench/audit"),
 ) -> None:
-    """Fit the size audit's reader anew, on federations that are drawn at random."""
-    from fedwarden.experiments.audit_fit.fitting import appraise, fit, tabulate
-    from fedwarden.experiments.audit_fit.recording import draws, record
-    from fedwarden.experiments.jobs import run_jobs
-    from fedwarden.experiments.overstatement.grid import folder_of
-    from fedwarden.state_file import save_state
-    from fedwarden.strategies.detectors.size_audit.reader import FITTED
+    """Try the size audit on random federations with data sets or models that its fit never met."""
+    from fedwarden.experiments.audit_fit.appraisal import appraise, record_unseen
+    from fedwarden.warden_settings import WardenSettings
 
-    for dataset in ("cifar10", "shakespeare", "ecg"):
-        folder_of(dataset, data)  # A missing one is named before any run begins.
-    rows = tabulate(run_jobs(partial(record, data), draws(federations), out / "runs", workers))
-    reader, scores, log_factors = fit(rows)
-    save_state(out / FITTED.name, reader)
+    recordings = record_unseen(data.resolve(), out, scale, workers)
+    told = [one for one in recordings if one["same_training"]]
+    by_default = appraise(recordings, lambda one: WardenSettings())
+    when_told = appraise(told, lambda one: WardenSettings(same_training=True, fixed_steps=one["fixed_steps"]))
     print_table(
-        ("Unseen federations", "Honest over the bar", "M ≥ 10 over it", "And estimated within twice"),
-        (
-            (case, *(f"{share:.1%}" for share in shares))
-            for case, shares in appraise(rows, scores, log_factors)
-        ),
+        ("", "Default settings", "Told how to train"),
+        ((name, figure, when_told.get(name, "")) for name, figure in by_default.items()),
     )
-    typer.echo(f"Wrote {out / FITTED.name}. To use it, put it in place of {FITTED}")
 
 
 def register(bench: typer.Typer) -> None:
-    bench.command()(fit_audit)
+    bench.command()(audit)

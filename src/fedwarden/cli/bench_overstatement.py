@@ -42,7 +42,7 @@ def overstatement(
     runs = plan(profile.value, only or (), rounds, repeats, first_seed, epochs)
     summary = run_experiment(runs, data, out, workers)
     print_table(
-        ("AUC", *DETECTORS.values(), "Overstaters flagged", "Honest flagged"),
+        ("AUC", *DETECTORS.values(), "Overstaters flagged", "Honest ever flagged"),
         (
             (
                 f"{row['study']} {row['dataset']}"

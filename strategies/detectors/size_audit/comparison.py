@@ -1,99 +1,74 @@
-"""Compare each client's marks with those of the clients whose reports fit together."""
+"""Each client's marks beside those that its peers lead one to expect of the size that it reports."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from fedwarden.strategies.detectors.size_audit.curves import Curves, Prior
-from fedwarden.strategies.detectors.size_audit.marks import Mark
-from fedwarden.strategies.detectors.size_audit.signatures import SHORT, SIGNATURES, expectations
+from fedwarden.strategies.detectors.size_audit.marks import LENGTHS, MARKS, MOST_PEERS
+from fedwarden.strategies.detectors.size_audit.profiles import Profiles
 
-_DIRECTIONS = np.array([signature.direction for signature in SIGNATURES])
-_SCALES = np.array([signature.scale for signature in SIGNATURES])
-LENGTHS = list(SHORT.weights)
-_TOWERING, _TOWERING_IN_COMPANY = np.log(3), np.log(5)
-_FAR_FROM_THE_CURVES = (1, 0.9, 0.6)
-"""The shape of an honest giant strays from the curves by more than their deviations say."""
-_FLATTEST_GROWTH = 0.25
-_ORDINARY = 3.0
-_WILD = 5.0
+CONTEXT = [list(MARKS).index(name) for name in ("repetition", "agreement", "rank", "reach")]
+"""The marks whose levels tell how steeply all marks should grow with size."""
+
+_FAR = np.log(10)
+"""Marks are straight for about a tenfold stretch of size. A peer that far off counts half, and a report is
+tested as at most that far above the largest peer's."""
+_STRANGE = 3
+"""A peer counts half where its marks stray this many times as much as is usual, in variance."""
 _REFITS = 3
-_PRIOR_CLIENTS = 3
+"""The peers' weights have settled by then."""
 
 
-@dataclass(frozen=True)
-class Comparison:
-    curves: Curves
-    fitted: np.ndarray
-    towering: np.ndarray
-    """Reports far above those of the fitted."""
-    excess: np.ndarray
-    """Each mark, less what the reported size leads one to expect."""
-    scores: np.ndarray
-    """Clients by signatures, in standard deviations."""
+def compare(profiles: Profiles, prior: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The reader's inputs by name, and each log size held to the range of the peers'.
 
+    For each client and mark, a Bayesian line goes through the other peers. The fitted `prior` lets five
+    clients suffice. No input depends on the scale of the updates or of the sizes. A mark's `gap` is from the
+    line at the size so held, and its `deviations` are from the line at the report.
+    """
+    sizes, marks, peers = profiles.sizes, profiles.marks, np.flatnonzero(profiles.peers)[:MOST_PEERS]
+    usual_slope = np.array(prior["slope"]) @ [1, *np.median(marks[peers], axis=0)[CONTEXT]]
+    x, y, others = sizes[peers], marks[peers], np.arange(len(sizes))[:, None] != peers
 
-def compare(sizes: np.ndarray, marks: np.ndarray, eligible: np.ndarray) -> Comparison:
-    """Start from the half of the `eligible` that agree best, and take in all who then look ordinary."""
-    prior = expectations(np.median(marks[eligible], axis=0))
-    # A report far above all others would decide every slope alone.
-    second, first = np.sort(sizes[eligible])[-2:]
-    alone = sizes > np.where(eligible, second, first) + _TOWERING
-    if eligible.sum() > 3:
-        eligible = eligible & ~alone
-    majority = max(3, eligible.sum() // 2 + 1)
-    z = _first_guess(sizes, marks, eligible, majority, prior)
-    strangeness = _strangeness(z, z @ _DIRECTIONS.T)
-    for refit in range(_REFITS):
-        bar = max(_ORDINARY if refit else _ORDINARY - 0.5, np.sort(strangeness[eligible])[majority - 1])
-        fitted = eligible & (strangeness <= bar)
-        curves = Curves(sizes, marks, fitted, prior)
-        expected, deviation = curves.at(sizes)
-        z = (marks - expected) / deviation
-        scores = z @ _DIRECTIONS.T
-        # Marks go together only in some federations, so each signature gets its own scale.
-        squares = np.square(scores.clip(-_ORDINARY, _ORDINARY)) * fitted[:, None]
-        scores /= np.sqrt(
-            (squares.sum(axis=0) - squares + _PRIOR_CLIENTS)
-            / (fitted.sum() - fitted + _PRIOR_CLIENTS)[:, None]
-        )
-        towering = alone | (sizes > curves.highest + _TOWERING_IN_COMPANY)
-        scores[towering, 1:] *= _FAR_FROM_THE_CURVES
-        scores[:, 0] = np.maximum(scores[:, 0], _short_beyond_the_peers(sizes, marks, curves))
-        strangeness = _strangeness(z, scores)
-    scores *= np.where(towering[:, None], 1, _SCALES)
-    scores[:, 1:] -= _raggedness(z)[:, None]
-    return Comparison(curves, fitted, towering, marks - expected, scores)
+    # Start from the prior's slopes and from medians, which a minority cannot bend from any distance.
+    residuals = y - np.outer(x, usual_slope)
+    residuals -= np.median(residuals, axis=0)
+    scatter = np.hypot(np.median(np.abs(residuals), axis=0), prior["scatter"])
+    strangeness = np.square(residuals / scatter).mean(axis=1)
+    for _ in range(_REFITS):
+        trust = 1 / (1 + (strangeness / _STRANGE / max(1, np.median(strangeness))) ** 4)
+        sound = others & (trust >= 0.5)
+        within = sizes.clip(np.where(sound, x, np.inf).min(axis=1), np.where(sound, x, -np.inf).max(axis=1))
+        weights = others * trust / (1 + np.square((within[:, None] - x) / _FAR))
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        count = 1 / np.square(shares).sum(axis=1, keepdims=True)
+        middle, level = (shares @ x)[:, None], shares @ y
+        spread = count * (shares * np.square(x - middle)).sum(axis=1, keepdims=True)
+        joint = count * (shares * (x - middle)) @ y
+        firmness = np.square(scatter / prior["slope_deviation"])
+        slope = (joint + firmness * usual_slope) / (spread + firmness)
+        squares = count * (shares @ np.square(y) - np.square(level)) - slope * (2 * joint - slope * spread)
+        scatter = np.sqrt((squares.clip(0) + np.square(prior["scatter"])) / count)
+        beyond = np.minimum(sizes - within, _FAR)[:, None]
+        offset = within[:, None] + beyond - middle
+        excess = marks - level - slope * offset
+        deviations = excess / scatter / np.sqrt(1 + 1 / count + np.square(offset) / (spread + firmness))
+        strangeness = np.square(deviations[peers]).mean(axis=1)
 
-
-def _strangeness(z: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """An understater or a poisoner matches no signature, and must not bend the curves either."""
-    return np.maximum(scores.max(axis=1), np.abs(z).max(axis=1) * _ORDINARY / _WILD)
-
-
-def _raggedness(z: np.ndarray) -> np.ndarray:
-    """An honest epoch may end on a batch of one or two, whose full step is a new spike in each round."""
-    return np.minimum(z[:, Mark.FRESH], -np.maximum(z[:, Mark.EVENNESS], z[:, Mark.REPETITION])).clip(0)
-
-
-def _first_guess(
-    sizes: np.ndarray, marks: np.ndarray, eligible: np.ndarray, majority: int, prior: Prior
-) -> np.ndarray:
-    """Deviations from lines by least trimmed squares, which a minority cannot bend from any distance."""
-    steps = np.linspace(-4, 4, 33)[:, None]
-    slopes = prior.slope + steps * prior.slope_deviation
-    residuals = marks - slopes[:, None, :] * sizes[:, None]
-    residuals -= np.median(residuals[:, eligible], axis=1, keepdims=True)
-    closest = np.sort(np.abs(residuals[:, eligible]), axis=1)[:, :majority]
-    cost = majority * np.log(np.square(closest).mean(axis=1) + (prior.scatter / 3) ** 2) + steps**2
-    best, columns = cost.argmin(axis=0), np.arange(len(Mark))
-    scatter = np.hypot(1.5 * closest[best, -1, columns], prior.scatter / 2)
-    return residuals[best, :, columns].T / scatter
-
-
-def _short_beyond_the_peers(sizes: np.ndarray, marks: np.ndarray, curves: Curves) -> np.ndarray:
-    """For reports above all others a bound is surer than a curve: length must show the flattest growth."""
-    beyond = sizes - curves.highest
-    at_edge, deviation = curves.at(np.minimum(sizes, curves.highest))
-    short = (at_edge + _FLATTEST_GROWTH * beyond[:, None] - marks) / deviation
-    return np.where(beyond > 0, short[:, LENGTHS].mean(axis=1), -np.inf)
+    inputs = {"beyond": beyond, "offset": offset, "peers": count, "spread": spread, "rounds": profiles.rounds}
+    inputs["usual_repetition"] = level[:, CONTEXT[0]]
+    for at, mark in enumerate(MARKS):
+        inputs[f"{mark}.deviations"] = deviations[:, at]
+        inputs[f"{mark}.gap"] = excess[:, at] + slope[:, at] * beyond[:, 0]
+        if mark in ("length", "agreement", "repetition"):
+            inputs |= {f"{mark}.scatter": scatter[:, at], f"{mark}.slope": slope[:, at]}
+    # The lengths pooled, and the other marks pooled, each weighted by how well it tells size here.
+    telling, of_length = slope / scatter, np.arange(len(MARKS)) < len(LENGTHS)
+    for name, group in (("short", telling * of_length), ("small", telling * ~of_length)):
+        inputs[f"too_{name}"] = -(group * deviations).sum(axis=1) / np.linalg.norm(group, axis=1)
+        factor = -(group * excess / scatter).sum(axis=1) / (1 + np.square(group).sum(axis=1))
+        inputs |= {f"{name}_factor": factor, f"{name}_size": beyond[:, 0] - factor}
+    inputs["likeness"] = inputs["too_small"] / (1 + np.linalg.norm(deviations * ~of_length, axis=1))
+    present = len(profiles.clients)
+    return {name: values.ravel()[:present] for name, values in inputs.items()}, within[:present]

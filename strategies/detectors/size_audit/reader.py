@@ -1,62 +1,56 @@
-"""Five small fitted networks that read a comparison: does a client overstate, and by how much?
+"""The fitted part: shallow trees that read a comparison. `fedwarden bench fit` makes their file."""
 
-No fixed direction among the marks serves every model. What a mark means depends on its level among the
-peers, and on how far the report lies beyond theirs. `fedwarden bench fit-audit` makes the networks.
-"""
-
+import json
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fedwarden.state_file import State, load_state
-from fedwarden.strategies.detectors.size_audit.comparison import Comparison
-from fedwarden.strategies.detectors.size_audit.marks import Mark
+from fedwarden.strategies.detectors.size_audit.marks import MARKS
+from fedwarden.strategies.detectors.trees import Trees
 
-FITTED = Path(__file__).with_name("reader.zip")
-CLEAR = 4.8
-"""Scores are scaled so that the median honest client has 0, and about one in 170 is over this."""
-_WIDEST = 5
-"""Inputs are held within this many standard deviations of those that it was fitted on."""
+FITTED = Path(__file__).with_name("reader.json")
+Inputs = Mapping[str, np.ndarray]
 
 
-def inputs(sizes: np.ndarray, marks: np.ndarray, found: Comparison) -> np.ndarray:
-    """One row for each client. None depends on the scale of the updates or of the sizes."""
-    curves = found.curves
-    within = sizes.clip(curves.lowest, curves.highest)
-    expected, deviation = curves.at(within)
-    beyond = sizes - within
-    return np.column_stack(
-        [
-            np.arcsinh(5 * (marks - expected)),
-            np.arcsinh(found.excess / deviation),
-            expected[:, Mark.REPETITION :],
-            np.arcsinh(found.scores),
-            beyond.clip(0),
-            beyond.clip(max=0),
-            sizes - np.median(sizes[found.fitted]),
-            np.full(len(sizes), np.log(found.fitted.sum())),
-        ]
-    )
+def with_settings(inputs: Inputs, same_training: np.ndarray | bool, fixed_steps: np.ndarray | bool) -> Inputs:
+    """Only a client that was told to train for whole epochs has no excuse for a short update."""
+    short = inputs["too_short"]
+    told, fixed = np.full(len(short), same_training), np.full(len(short), fixed_steps)
+    return {**inputs, "same_training": told, "fixed_steps": fixed, "unexcused": short * (told & ~fixed)}
 
 
-def standardised(rows: np.ndarray, reader: State) -> np.ndarray:
-    return ((rows - reader["mean"]) / reader["deviation"]).clip(-_WIDEST, _WIDEST)
+def tail(inputs: Inputs, knee: float) -> np.ndarray:
+    """Trees level off, but past what the honest hardly ever reach, the odds grow with its square."""
+    return 2 * np.log((inputs["unexcused"] / knee).clip(1))
 
 
-def read(rows: np.ndarray, reader: State | None = None) -> np.ndarray:
-    """Three answers, each by network and by client.
+class Reader:
+    def __init__(self, fitted: Mapping[str, Any]) -> None:
+        self.prior, self.usual, self.bar = fitted["prior"], fitted["usual"], fitted["bar"]
+        self._guilt, self._size, self._knee = Trees(fitted), Trees(fitted["size"]), fitted["knee"]
 
-    They are the score, ln M should it be an overstater, and the log odds that its updates were not stretched.
-    """
-    reader = reader or _fitted()
-    units = standardised(rows, reader).astype(np.float32)
-    *hidden, (weights, bias) = reader["layers"]
-    for hidden_weights, hidden_bias in hidden:
-        units = (units @ hidden_weights + hidden_bias).clip(0)
-    return np.moveaxis(units @ weights + bias, -1, 0)
+    def log_odds(self, inputs: Inputs) -> np.ndarray:
+        """That each client overstates. `usual` is the median honest client's, and `bar` is calibrated."""
+        return _sum(self._guilt, inputs) + tail(inputs, self._knee)
+
+    def log_size(self, inputs: Inputs) -> np.ndarray:
+        """If it does, its true size, as a multiple of its report held to the peers' range. It errs low."""
+        return np.minimum(_sum(self._size, inputs), inputs["short_size"])
+
+    def cause(self, inputs: Inputs, row: int) -> str:
+        """The mark that adds most to one client's odds, in words."""
+        gains = self._guilt.causes(np.array([inputs[name][row] for name in self._guilt.inputs]))
+        gain = dict(zip(self._guilt.inputs, gains, strict=True)).get
+        return MARKS[max(MARKS, key=lambda mark: gain(f"{mark}.deviations", 0) + gain(f"{mark}.gap", 0))]
+
+
+def _sum(trees: Trees, inputs: Inputs) -> np.ndarray:
+    return trees(np.array([inputs[name] for name in trees.inputs]).T)
 
 
 @cache
-def _fitted() -> State:
-    return load_state(FITTED)
+def shipped() -> Reader:
+    return Reader(json.loads(FITTED.read_bytes()))

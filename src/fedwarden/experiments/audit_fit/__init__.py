@@ -1,1 +1,5 @@
-"""`fedwarden bench fit-audit`: fit the size audit's reader on federations that are drawn at random."""
+"""Fitting the size audit's reader on random federations, and trying it on others."""
+
+from fedwarden.experiments.audit_fit.fitting import rebuild
+
+__all__ = ["rebuild"]

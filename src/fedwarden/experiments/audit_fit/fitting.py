@@ -1,122 +1,131 @@
-"""From recorded federations to the reader's networks, and how well each does on federations it never saw."""
+"""From recorded cases to the reader: the comparison's prior, two sums of trees, and the bar."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from fedwarden.experiments.audit_fit.federations import FORGERIES
+from fedwarden.experiments.audit_fit.cases import Series
+from fedwarden.experiments.audit_fit.recording import TRUTHS, Table, profiles_of, record_series, tabulate
+from fedwarden.experiments.federations.scenario import FITTED as PROBLEMS
+from fedwarden.experiments.fitting.trees import as_text_form, write_fitted
 from fedwarden.experiments.jobs import Result
-from fedwarden.state_file import State
-from fedwarden.strategies.detectors.size_audit.comparison import compare
-from fedwarden.strategies.detectors.size_audit.reader import CLEAR, inputs, read, standardised
+from fedwarden.strategies.detectors.size_audit.comparison import CONTEXT
+from fedwarden.strategies.detectors.size_audit.reader import FITTED, tail, with_settings
 
-FOLDS = 5
-_HONEST_OVER_THE_BAR = 0.006
-_STEPS, _BATCH, _NOISE, _DECAY = 6000, 256, 0.18, 0.3
-_CAUTION = 0.68
-"""The quantile of ln M that is fitted: too low an estimate of M would reward the lie."""
-_CASES = {"A giant among few": 0.3, "Others among 8 or fewer": 0.15, "Among more": 0.55}
-"""Each with its share of the loss. Within each, overstaters have the same share, so none presumes guilt."""
-_OVERSTATERS = 0.3
+SEEDS: dict[Series, tuple[int, int]] = {
+    "any": (500_000, 1040),
+    "few": (600_000, 1000),
+    "many": (700_000, 280),
+    "hospitals": (800_000, 300),
+    "calm": (900_000, 420),
+}
+FALSE_FLAGS = {"honest": 0.004, "odd": 0.03}
+"""The bar is the lowest at which no more of these clients are ever flagged in a run."""
 
-
-@dataclass(frozen=True)
-class Rows:
-    """One for each client in each recorded view of a federation."""
-
-    inputs: np.ndarray
-    log_factors: np.ndarray
-    methods: np.ndarray
-    cases: np.ndarray
-    folds: np.ndarray
-    weights: np.ndarray
+_TREES: dict[str, Any] = {"min_samples_leaf": 40, "l2_regularization": 5, "max_bins": 63}
+_GUILT = _TREES | {"max_iter": 140, "max_depth": 4, "learning_rate": 0.15, "max_features": 0.6}
+_SIZE = _TREES | {"max_iter": 30, "max_depth": 3, "learning_rate": 0.3, "loss": "quantile", "quantile": 0.4}
+_ALWAYS = {"early_stopping": False, "random_state": 0}
+_FOLDS = 3
+_EVERY = 3
+"""One round in so many is kept, since neighbours say the same. For ordinary honest clients it is squared."""
 
 
-def tabulate(recordings: Sequence[Result]) -> Rows:
-    views = [
-        view for number, recording in enumerate(recordings) for view in _views(recording, number % FOLDS)
-    ]
-    return Rows(*map(np.concatenate, zip(*views, strict=True)))
+def rebuild(data: Path, out: Path, scale: float, workers: int | None) -> Path:
+    """`scale` multiplies the number of federations. Returns the file that it wrote."""
+    write(out / FITTED.name, fit(record_series(data, SEEDS, out, scale, workers)), scale)
+    return out / FITTED.name
 
 
-def _views(recording: Result, fold: int) -> Iterator[tuple[np.ndarray, ...]]:
-    sizes = np.log(recording["reported"])
-    log_factors, count = sizes - np.log(recording["true"]), len(sizes)
-    methods = np.array(recording["methods"])
-    for number, view in enumerate(recording["views"]):
-        marks, eligible = np.array(view["marks"]), np.array(view["trusted"])
-        # In half of the views, the audit has caught the bolder overstaters before.
-        unflagged = eligible & (log_factors < 1.5)
-        found = compare(sizes, marks, unflagged if number % 2 else eligible)
-        cases = np.where(found.towering, 0, 1 if count <= 8 else 2)
-        weights = np.full(count, count**-0.5 / len(recording["views"]))
-        yield inputs(sizes, marks, found), log_factors, methods, cases, np.full(count, fold), weights
+def write(path: Path, fitted: dict[str, Any], scale: float) -> None:
+    provenance = {
+        "command": f"fedwarden bench fit size-audit --scale {scale:g}",
+        "problems": sorted({", ".join(problem) for problem in PROBLEMS}),
+        "first seed and federations": {name: [first, round(scale * n)] for name, (first, n) in SEEDS.items()},
+        "ever flagged in a run, at most": FALSE_FLAGS,
+    }
+    write_fitted(path, {"provenance": provenance} | fitted)
 
 
-def fit(rows: Rows) -> tuple[State, np.ndarray, np.ndarray]:
-    """The reader, and each row's score and ln M from the one network that was fitted without it."""
-    scale = {"mean": rows.inputs.mean(axis=0), "deviation": rows.inputs.std(axis=0).clip(1e-6)}
-    units = torch.tensor(standardised(rows.inputs, scale), dtype=torch.float32)
-    networks = [_train(units, rows, fold) for fold in range(FOLDS)]
-    layers = [
-        [np.stack(parts) for parts in zip(*layer, strict=True)] for layer in zip(*networks, strict=True)
-    ]
-    reader = {**scale, "layers": layers}
-    odds, log_factors, _ = read(rows.inputs, reader)[:, rows.folds, np.arange(len(units))]
-    usual, bar = np.quantile(odds[rows.log_factors == 0], [0.5, 1 - _HONEST_OVER_THE_BAR])
-    weights, bias = layers[-1]
-    bias[..., 0] -= usual
-    for part in (weights, bias):
-        part[..., 0] *= CLEAR / (bar - usual)
-    return reader, (odds - usual) * CLEAR / (bar - usual), log_factors
+def fit(recordings: Sequence[Result]) -> dict[str, Any]:
+    prior = _prior(recordings)
+    table = tabulate(recordings, prior)
+    told, fixed = (np.array([one[key] for one in recordings]) for key in ("same_training", "fixed_steps"))
+    told, fixed, case = told[table["case"]], fixed[table["case"]], table["case"]
+    compared = {name: column for name, column in table.items() if name not in TRUTHS}
+    names = list(with_settings(compared, False, False))
+
+    def inputs(rows: np.ndarray, said: np.ndarray | bool) -> np.ndarray:
+        columns = with_settings(compared, told & said, fixed & said).values()
+        return np.column_stack([column[rows] for column in columns]).astype(float)
+
+    # What is true of the training is said in half of the rows only, as by users who leave the defaults.
+    at_random = np.random.default_rng(0).random(len(case)) < 0.5
+    liar, turn = table["factor"] > 1, table["view"] + table["client"]
+    kept = table["invented"] | (turn % np.where(liar | table["odd"], _EVERY, _EVERY**2) == 0)
+    # A false flag costs more than a miss, and a mild lie that is backed up leaves little to learn from.
+    mild = (table["factor"] <= 3) & (table["kind"] != "simple")
+    weights = 7 * table["weight"] * np.where(liar, np.where(mild, 0.5, 1), 2 + table["odd"])
+
+    rising = [int(name in ("too_short", "too_small", "unexcused", "likeness")) for name in names]
+
+    def guilt(rows: np.ndarray) -> HistGradientBoostingClassifier:
+        return HistGradientBoostingClassifier(**_GUILT, **_ALWAYS, monotonic_cst=rising).fit(
+            inputs(rows, at_random), liar[rows], weights[rows]
+        )
+
+    by_default, when_told = np.zeros((2, len(case)))
+    folds = np.random.default_rng(0).integers(_FOLDS, size=len(recordings))[case]
+    for fold in range(_FOLDS):
+        model, rows = guilt(kept & (folds != fold)), folds == fold
+        for log_odds, said in ((by_default, False), (when_told, True)):
+            log_odds[rows] = model.decision_function(inputs(rows, said))
+    honest, as_told = table["kind"] == "honest", with_settings(compared, told, fixed)
+    knee = float(np.quantile(as_told["unexcused"][honest], 0.999))
+    when_told += tail(as_told, knee)
+    usual = float(np.median(by_default[honest]))
+    bar = max(_bar(table, by_default, honest, usual), _bar(table, when_told, honest & told, usual))
+
+    size = HistGradientBoostingRegressor(**_SIZE, **_ALWAYS)
+    size.fit(inputs(kept & liar, at_random), table["true_size"][kept & liar], weights[kept & liar])
+    trees = {"size": as_text_form(size, names)} | as_text_form(guilt(kept), names)
+    return {"usual": round(usual, 3), "bar": round(bar, 3), "knee": round(knee, 3), "prior": prior, **trees}
 
 
-def _train(units: torch.Tensor, rows: Rows, fold: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    torch.manual_seed(fold)
-    first, second, last = nn.Linear(units.shape[1], 64), nn.Linear(64, 32), nn.Linear(32, 3)
-    network = nn.Sequential(first, nn.ReLU(), nn.Dropout(0.1), second, nn.ReLU(), last)
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=_STEPS)
-    truths = torch.tensor(rows.log_factors, dtype=torch.float32)
-    stretched = np.isin(rows.methods, ["rescale", *FORGERIES])
-    unstretched = torch.tensor(~stretched).float()
-    # Stretchers are few, and a simple overstater's updates are not long at all.
-    emphasis = torch.tensor((rows.methods != "simple") + 3.0 * stretched).float()
-    for batch in np.random.default_rng(fold).choice(
-        len(units), (_STEPS, _BATCH), p=_odds_of_rows(rows, fold)
-    ):
-        odds, log_factors, stepped = network(units[batch] + _NOISE * torch.randn(_BATCH, units.shape[1])).T
-        overstates, short = (truths[batch] > 0).float(), truths[batch] - log_factors
-        loss = binary_cross_entropy_with_logits(odds, overstates)
-        loss += binary_cross_entropy_with_logits(stepped, unstretched[batch], emphasis[batch]) / 2
-        loss += 2 * (overstates * torch.maximum(_CAUTION * short, (_CAUTION - 1) * short)).mean()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-    return [(one.weight.detach().numpy().T, one.bias.detach().numpy()[None]) for one in (first, second, last)]
+def _bar(table: Table, log_odds: np.ndarray, counted: np.ndarray, usual: float) -> float:
+    """From the highest that each client's running mean ever gets, as `SizeAudit` keeps it."""
+    _, first, who = np.unique(np.column_stack([table["case"], table["client"]])[counted], True, True, axis=0)
+    log_odds, views, rounds = log_odds[counted], table["view"][counted], table["rounds"][counted]
+    mean, highest = np.full((2, len(first)), usual)
+    for view in range(views.max() + 1):
+        rows = views == view
+        mean[who[rows]] += (log_odds[rows] - mean[who[rows]]) / rounds[rows]
+        highest = np.maximum(highest, mean)
+    groups = {"honest": highest, "odd": highest[table["odd"][counted][first]]}
+    return max(float(np.quantile(groups[name], 1 - rate)) for name, rate in FALSE_FLAGS.items())
 
 
-def _odds_of_rows(rows: Rows, fold: int) -> np.ndarray:
-    groups = 2 * rows.cases + (rows.log_factors > 0)
-    shares = np.outer(list(_CASES.values()), [1 - _OVERSTATERS, _OVERSTATERS]).ravel()
-    weights = rows.weights * (rows.folds != fold)
-    weights *= shares[groups] / np.bincount(groups, weights).clip(1e-12)[groups]
-    return weights / weights.sum()
-
-
-def appraise(
-    rows: Rows, scores: np.ndarray, log_factors: np.ndarray
-) -> Iterator[tuple[str, Sequence[float]]]:
-    """The shares of the honest and of those with M ≥ 10 over the bar, and of the latter held to twice."""
-    honest, bold = rows.log_factors == 0, rows.log_factors > np.log(9)
-    over = scores > CLEAR
-    held = over & (rows.log_factors - log_factors < np.log(2))
-    for number, case in enumerate(_CASES):
-        own = rows.cases == number
-        if (own & honest).any() and (own & bold).any():
-            yield case, (over[own & honest].mean(), over[own & bold].mean(), held[own & bold].mean())
+def _prior(recordings: Sequence[Result]) -> dict[str, Any]:
+    """How each mark goes with log size among honest clients that train alike for whole epochs."""
+    slopes, scatters, contexts = [], [], []
+    for one in recordings:
+        if one["views"] and one["same_training"] and not one["fixed_steps"]:
+            profiles = profiles_of(one["views"][:9][-1])
+            honest = np.flatnonzero(np.array(one["kind"])[profiles.clients] == "honest")
+            sizes, marks = profiles.sizes[honest], profiles.marks[honest]
+            if len(honest) >= 5 and sizes.std() > 0.3:
+                line, squares, *_ = np.polyfit(sizes, marks, 1, full=True)
+                slopes.append(line[0])
+                scatters.append(np.sqrt(squares / (len(honest) - 2)))
+                contexts.append([1, *np.median(marks, axis=0)[CONTEXT]])
+    tamed = np.clip(slopes, *np.quantile(slopes, [0.03, 0.97], axis=0))
+    slope = np.linalg.lstsq(contexts, tamed)[0]
+    prior = {
+        "slope": slope.T,
+        "slope_deviation": (tamed - contexts @ slope).std(axis=0).clip(0.01),
+        "scatter": np.quantile(scatters, 0.2, axis=0).clip(0.01),
+    }
+    return {name: values.round(3).tolist() for name, values in prior.items()}

@@ -1,113 +1,92 @@
-"""Train one random federation, and record what the audit sees of it."""
+"""What the audit sees of one case, and the table of all that the reader is fitted on."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 
-from fedwarden.experiments.audit_fit.federations import RandomFederation, Series
-from fedwarden.experiments.audit_fit.problems import KINDS, Rng, between, one_of
-from fedwarden.experiments.jobs import Result
+from fedwarden.experiments.audit_fit.cases import Case, Cast, Series
+from fedwarden.experiments.jobs import Result, run_jobs
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import CannotJudge
-from fedwarden.strategies.detectors.size_audit.audit import observe, profiles
-from fedwarden.strategies.judgement.weighing import cap_sizes
+from fedwarden.strategies.detectors.size_audit.comparison import compare
+from fedwarden.strategies.detectors.size_audit.profiles import Profiles, observe
 from fedwarden.strategies.updates import Updates
-from fedwarden.strict import StrictModel
-from fedwarden.tasks.models import Weights, get_weights
 
-_KINDS = ("points", "images", "strips", "points", "images", "strips", "lines")
-_SERIES: dict[Series, tuple[int, float]] = {
-    "any": (0, 4 / 7),
-    "giant": (10_000, 2 / 7),
-    "forged": (20_000, 1 / 7),
-}
-"""The first seed of each, and its share of the draws."""
-_RECORDED_ROUNDS = (3, 4, 6, 10, 14, 20, 25, 30)
-
-# The audit meets one model as PyTorch, Keras or a single vector hands it over.
-_LAYOUTS: dict[str, Callable[[Weights], Weights]] = {
-    "torch": dict,
-    "keras": lambda model: {key: np.ascontiguousarray(array.T) for key, array in model.items()},
-    "flat": lambda model: {"all": np.concatenate(list(model.values()), axis=None)},
-}
+Table = dict[str, np.ndarray]
+"""Columns by name, with a row for each client and round: the reader's inputs, and `TRUTHS`."""
+TRUTHS = ("case", "client", "view", "invented", "factor", "true_size", "kind", "odd", "weight")
+"""`view` counts the rounds that could be judged, and `true_size` is what `Reader.log_size` should give."""
 
 
-class Draw(StrictModel):
-    seed: int
-    series: Series
-
-    @property
-    def kind(self) -> str:
-        return _KINDS[self.seed % len(_KINDS)]
-
-
-def draws(count: int) -> list[Draw]:
-    return [
-        Draw(seed=first_seed + number, series=series)
-        for series, (first_seed, share) in _SERIES.items()
-        for number in range(round(share * count))
+def record_series(
+    data: Path,
+    seeds: Mapping[Series, tuple[int, int]],
+    out: Path,
+    scale: float,
+    workers: int | None,
+    unseen: bool = False,
+) -> list[Result]:
+    """`seeds` has the first of each series, and their number at scale 1."""
+    cases = [
+        Case(seed=first + number, series=series, unseen=unseen)
+        for series, (first, count) in seeds.items()
+        for number in range(round(scale * count))
     ]
+    return run_jobs(partial(record, data), cases, out / "recordings", workers)
 
 
-def record(data: Path, draw: Draw) -> Result:
-    rng = np.random.default_rng(draw.seed)
-    torch.manual_seed(draw.seed)
-    problem = KINDS[draw.kind](data, rng)
-    federation = RandomFederation(problem, rng, draw.kind != "lines", draw.series)
-    server = _Server(federation, rng)
-    trainable, weights = [key for key, _ in problem.model.named_parameters()], get_weights(problem.model)
-    audits: list[tuple[str, int, State]] = [
-        (layout, int(rng.integers(2**31)), {}) for layout in ("torch", "torch", one_of(rng, "keras", "flat"))
-    ]
-    views, count = [], len(federation.true)
-    for round in range(1, federation.rounds + 1):
-        models = federation.replies(round, weights)
-        norms = np.sqrt([sum(np.square(m[key] - weights[key]).sum() for key in trainable) for m in models])
-        if not (norms < 1e3).all():
-            break
-        trusted = server.trusted(round)
-        for layout, seed, state in audits:
-            base, *laid_out = (
-                _LAYOUTS[layout]({key: m[key] for key in trainable}) for m in (weights, *models)
+def record(data: Path, case: Case) -> Result:
+    cast, views = Cast(data, case), []
+    state: State = {}
+
+    def watch(updates: Updates) -> None:
+        with suppress(CannotJudge):
+            seen = vars(observe(state, updates))
+            views.append(
+                {name: np.round(np.multiply(values, 1), 4).tolist() for name, values in seen.items()}
             )
-            updates = Updates(
-                round, range(count), federation.reported, trusted, base, laid_out, norms, norms, seed
-            )
-            with suppress(CannotJudge):
-                files = observe(state, updates)
-                if round in _RECORDED_ROUNDS or round == federation.rounds:
-                    marks = profiles(state, files).marks.round(4).tolist()
-                    views.append(
-                        {"round": round, "layout": layout, "marks": marks, "trusted": trusted.tolist()}
-                    )
-        weights = server.aggregate(round, weights, models, norms)
-    sizes = {"true": federation.true.tolist(), "reported": federation.reported.tolist()}
-    return {**sizes, "methods": federation.methods, "views": views}
+
+    cast.play(watch)
+    return cast.truth() | {"views": views}
 
 
-class _Server:
-    """The marks also depend on whose way the model goes, so the largest report is treated in many ways."""
+def profiles_of(view: Mapping[str, Any]) -> Profiles:
+    rounds, peers, sizes, marks = (np.array(view[name]) for name in ("rounds", "peers", "sizes", "marks"))
+    return Profiles(view["clients"], rounds, peers > 0, sizes, marks, bool(view["patterned"]))
 
-    def __init__(self, federation: RandomFederation, rng: Rng) -> None:
-        reported, self._rng = federation.reported, rng
-        self._largest = (reported == reported.max()) & (reported > 3 * np.median(reported))
-        modest = np.minimum(reported, np.median(reported) * between(rng, 1, 2))
-        capped = np.array(cap_sizes(reported.tolist()))
-        self._sizes = one_of(rng, reported, capped, capped, np.where(self._largest, modest, reported))
-        self._held_until, self._out_from = one_of(rng, 0, 2, 2, 6), one_of(rng, 4, 10, 99, 99, 99, 99, 99, 99)
-        self._longest, self._share = one_of(rng, 2, 4, np.inf), one_of(rng, 1, 1, 0.5)
 
-    def trusted(self, round: int) -> np.ndarray:
-        return ~(self._largest & (round >= self._out_from) & (len(self._largest) > 4))
+def tabulate(recordings: Sequence[Result], prior: Mapping[str, Any]) -> Table:
+    parts = [part for case, one in enumerate(recordings) for part in _parts(case, one, prior)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def aggregate(self, round: int, sent: Weights, models: list[Weights], norms: np.ndarray) -> Weights:
-        used = self.trusted(round) & ~(self._largest & (round <= self._held_until))
-        rows = self._rng.permutation(np.flatnonzero(used))[: int(np.ceil(self._share * used.sum()))]
-        pulls = self._sizes / self._sizes[rows].sum() * (self._longest * np.median(norms) / norms).clip(max=1)
-        return {
-            key: np.asarray(array + sum(pulls[row] * (models[row][key] - array) for row in rows), array.dtype)
-            for key, array in sent.items()
-        }
+
+def _parts(case: int, recording: Result, prior: Mapping[str, Any]) -> Iterator[Table]:
+    """Each round as it was. A simple lie changes no update, so one is also invented for some rounds."""
+    rng = np.random.default_rng(case)
+    for number, view in enumerate(recording["views"]):
+        profiles = profiles_of(view)
+        truths = {name: np.array(recording[name])[profiles.clients] for name in ("factor", "kind", "odd")}
+        truths |= {"case": case, "client": profiles.clients, "view": number, "invented": False}
+        truths["weight"] = (len(profiles.sizes) ** 0.5 * len(recording["views"])) ** -0.5
+        yield _rows(profiles, prior, truths)
+        if number % 5 == 2 and np.mean(truths["kind"] == "honest") >= 0.8:
+            # The smaller of two, or nearly every such report would be the largest.
+            pair = rng.choice(np.flatnonzero(truths["kind"] == "honest"), 2)
+            liar = pair[profiles.sizes[pair].argmin()]
+            factor = rng.choice([2, 3, 5, 10, 10, 10, 30])
+            sizes = profiles.sizes + np.log(factor) * (np.arange(len(profiles.sizes)) == liar)
+            truths |= {"factor": factor, "kind": "simple", "odd": False, "invented": True}
+            rows = _rows(replace(profiles, sizes=sizes), prior, truths)
+            yield {name: column[[liar]] for name, column in rows.items()}
+
+
+def _rows(profiles: Profiles, prior: Mapping[str, Any], truths: Mapping[str, Any]) -> Table:
+    (inputs, within), count = compare(profiles, prior), len(profiles.clients)
+    true_size = profiles.sizes[:count] - within - np.log(truths["factor"])
+    rows = {name: values.astype(np.float32) for name, values in inputs.items()}
+    return rows | {name: np.resize(v, count) for name, v in {**truths, "true_size": true_size}.items()}

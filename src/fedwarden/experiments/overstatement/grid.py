@@ -40,7 +40,8 @@ class Run(StrictModel):
 
     @property
     def task(self) -> str:
-        return self.dataset if self.profile == "paper" else f"{self.dataset}-small"
+        name = self.dataset if self.profile == "paper" else f"{self.dataset}-small"
+        return f"{name}-0.3" if self.dataset == "ecg" else name
 
     @property
     def words(self) -> set[str]:

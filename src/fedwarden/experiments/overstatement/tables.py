@@ -53,7 +53,7 @@ def run_row(run: Run, result: Result) -> Row:
             for name in DETECTORS
         },
         "honest": run.clients - run.attackers,
-        "honest_flagged": int(np.delete(flagged, attackers).sum()),
+        "honest_flagged": len(set(result["ever_flagged"]) - set(attackers)),
         "attackers_flagged": int(flagged[attackers].sum()),
         "attackers_within_twice": int((gains <= 2).sum()),
         "worst_reward_gain": gains.max().item() if attackers else None,

@@ -16,15 +16,17 @@ from fedwarden.experiments.jobs import Result
 from fedwarden.experiments.overstatement.grid import Run, folder_of
 from fedwarden.experiments.simulation import Federation, Replies, simulate
 from fedwarden.state_file import State
-from fedwarden.strategies.detectors.baselines import FoolsGold, QualityInference, StdNumDagmm
-from fedwarden.strategies.detectors.evidence import CannotJudge
-from fedwarden.strategies.detectors.size_audit import SizeFinding, audit_sizes
-from fedwarden.strategies.scan.one_pass import scan
+from fedwarden.strategies.detectors.baselines.dagmm import StdNumDagmm
+from fedwarden.strategies.detectors.baselines.foolsgold import FoolsGold
+from fedwarden.strategies.detectors.baselines.quality_inference import QualityInference
+from fedwarden.strategies.detectors.evidence import CannotJudge, Evidence
+from fedwarden.strategies.detectors.size_audit import SizeAudit
 from fedwarden.strategies.updates import Updates
 from fedwarden.tasks.base import Partition
 from fedwarden.tasks.catalogue import load_task
 from fedwarden.tasks.models import Weights
 from fedwarden.training_settings import TrainingSettings
+from fedwarden.warden_settings import WardenSettings
 
 _SERVER_EXAMPLES = 1000
 
@@ -46,7 +48,8 @@ def watch(data: Path, run: Run) -> Result:
         "true": [len(hospital.examples) for hospital in federation.hospitals],
         "reported": watchers.reported,
         "estimated": [finding and finding.estimate for finding in findings],
-        "flagged": [bool(finding and finding.overstated) for finding in findings],
+        "flagged": [bool(finding and finding.suspect) for finding in findings],
+        "ever_flagged": sorted(watchers.ever_flagged),
         "scores": watchers.scores,
         "test_error": federation.error(last),
     }
@@ -94,8 +97,10 @@ class _Watchers:
         self._trainable = [key for key, _ in federation.hospitals[0].model.named_parameters()]
         rows = np.random.default_rng(run.seed).permutation(len(federation.test_set))
         self._server_data = federation.test_set.take(rows[:_SERVER_EXAMPLES])
+        self._audit = SizeAudit(WardenSettings(same_training=True))
         self._states: dict[str, State] = {}
-        self.findings: dict[int, SizeFinding] = {}
+        self.findings: dict[int, Evidence] = {}
+        self.ever_flagged: set[int] = set()
         self.reported: list[int] = []
         self.scores: list[dict[str, list[float]]] = []
         """For each round, the scores of every client by each detector that could judge."""
@@ -105,8 +110,8 @@ class _Watchers:
         self.reported = updates.sizes.tolist()
         scores: dict[str, Any] = {"smallest-report": [-size for size in self.reported]}
         with suppress(CannotJudge):
-            self.findings = audit_sizes(self._states.setdefault("audit", {}), updates)[1]
-        if self.findings:
+            self.findings = self._audit.score(self._states.setdefault("audit", {}), updates)[1]
+            self.ever_flagged |= {client for client, finding in self.findings.items() if finding.suspect}
             scores["audit"] = [self.findings[client].score for client in updates.clients]
         for detector in (FoolsGold(), StdNumDagmm()):
             with suppress(CannotJudge):
@@ -121,7 +126,6 @@ class _Watchers:
     def _updates(self, round: int, sent: Weights, replies: Replies) -> Updates:
         base = {key: sent[key] for key in self._trainable}
         models, everyone = [model for model, _ in replies.values()], np.ones(len(replies), bool)
-        found = scan(models, [base] * len(models), everyone, self._run.seed)
         return Updates(
             round=round,
             clients=list(replies),
@@ -129,8 +133,6 @@ class _Watchers:
             trusted=everyone,
             base=base,
             models=models,
-            norms=found.norms,
-            sketches=found.sketches,
             seed=self._run.seed,
             accuracy=lambda: 1 - self._federation.error(sent, self._server_data),
         )
