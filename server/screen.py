@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import get_args
 
 from rich import box
 from rich.console import Console, Group
@@ -17,12 +16,12 @@ from fedwarden.figures_view import closing, in_brief
 from fedwarden.records import ClientRound, ClientSummary, Event, RoundRecord, RunSummary, Score
 from fedwarden.report.wording import INNOCENT_CAUSES, percent, round_list
 from fedwarden.statement import standing_of
+from fedwarden.strategies.detectors.registry import names as detector_names
 from fedwarden.terminal import tolerate_encoding
-from fedwarden.warden_settings import Baseline
 from fedwarden.wire import printable
 
 # `suspicion` sums up the judgement; the report shows each reading.
-_DETECTORS = ("median-du", *get_args(Baseline))
+_DETECTORS = ("median-du", *detector_names("baseline"))
 _MOST_CLIENTS = 12
 _LOG_WIDTH = 130
 _STYLES = {
