@@ -17,11 +17,12 @@ from fedwarden.strategies.judgement.ledger import LASTING, Ledger
 from fedwarden.strategies.referee import Referee
 from fedwarden.strategies.updates import Arrays
 
-FEW, ALWAYS, BRIEF, HONEST = KINDS = (
+FEW, ALWAYS, ALWAYS_LATE, BRIEF, HONEST = (
     "Lies in up to five rounds, and is true in another",
-    "Always claims tenfold, for three rounds or more",
-    "Comes for one to five rounds, and lies in all",
-    "Honest, from the start or late",
+    "Always claims tenfold, for 11 or 20 rounds",
+    "Always claims tenfold, and comes for the last three rounds",
+    "Comes for one or five rounds, and lies in all",
+    "Is honest and the largest, from the start or late",
 )
 _FACTORS = (1.2, 1.5, 2, 3, 10, 1000)
 _ROUNDS = 20
@@ -67,7 +68,8 @@ def gains(folder: Path, seed: int) -> Iterator[tuple[str, Schedule, float]]:
 
     schedules = {
         FEW: [max(_few_lies(smallest), key=lambda schedule: _believed(recording, schedule))],
-        ALWAYS: [always(joins, 10) for joins in (1, _ROUNDS // 2, _ROUNDS - 2)],
+        ALWAYS: [always(joins, 10) for joins in (1, _ROUNDS // 2)],
+        ALWAYS_LATE: [always(_ROUNDS - 2, 10)],
         BRIEF: [always(joins, factor) for joins in (_ROUNDS - 4, _ROUNDS) for factor in (2, 10, 1000)],
         HONEST: [Schedule(largest, joins) for joins in (1, _ROUNDS - 4, _ROUNDS)],
     }
