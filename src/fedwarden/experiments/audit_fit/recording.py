@@ -70,7 +70,9 @@ def _parts(case: int, recording: Result, prior: Mapping[str, Any]) -> Iterator[T
     rng = np.random.default_rng(case)
     for number, view in enumerate(recording["views"]):
         profiles = profiles_of(view)
-        truths = {name: np.array(recording[name])[profiles.clients] for name in ("factor", "kind", "odd")}
+        truths: dict[str, Any] = {
+            name: np.array(recording[name])[profiles.clients] for name in ("factor", "kind", "odd")
+        }
         truths |= {"case": case, "client": profiles.clients, "view": number, "invented": False}
         truths["weight"] = (len(profiles.sizes) ** 0.5 * len(recording["views"])) ** -0.5
         yield _rows(profiles, prior, truths)
