@@ -111,7 +111,7 @@ class Updates:
 
     @cached_property
     def _units_last(self) -> bool:
-        """Whether units are the last axis, as in Keras. A bias has their number, and so has the next layer."""
+        """Whether units are the last axis, as in Keras. Biases and next layers give their number."""
         shapes = [array.shape for array in self.base.values()]
         layers = [shape for shape in shapes if len(shape) > 1]
         votes = sum(

@@ -22,7 +22,7 @@ class Conflict:
         if not (layers := updates.layers):
             raise CannotJudge
         readings = {}
-        for place, key in {"first": layers[0], "second": layers[len(layers) > 1], "last": layers[-1]}.items():
+        for place, key in (("first", layers[0]), ("last", layers[-1])):
             moved, sent = updates.matrix(key, *_CORNER)
             rows, weights = flat(moved), sent.ravel()
             units = unit(rows)

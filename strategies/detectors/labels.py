@@ -1,7 +1,7 @@
 """Whether a client's labels mean what the others' do, read from the last layer.
 
 Training moves a class's row towards the features of the examples that bear its label. The part that only
-reflects how common each class is gets taken out. What is left is set against the rows that the rest have made.
+reflects how common each class is gets taken out, and the rest is set against the rows that others have made.
 """
 
 import numpy as np

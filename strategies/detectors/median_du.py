@@ -1,6 +1,6 @@
 """Median-ΔU (Shalom, Leshem and Bajwa, ICASSP 2024): how far an update lies from the others' median.
 
-U = ‖u − median of the other updates‖∞, as a multiple of what is usual. It says that a client differs, not why.
+U = ‖u − median of the other updates‖∞, as a multiple of the usual. It says that a client differs, not why.
 """
 
 import numpy as np
@@ -35,19 +35,17 @@ class MedianDU:
         per_weight = sum(array.size for array in updates.base.values()) ** -0.5
         scales = np.maximum(scales, _ALIKE * scales[0] * np.array([1, 1, per_weight])).clip(TINY)
         logs = np.log((measured / scales).clip(_SHORTEST))
-        settled = np.log(max(usual[0] / max(highest[0], TINY), _SHORTEST))
         return state, {
             client: Evidence(
                 float(np.exp(peak)),
-                reason=f"Its ΔU is {np.exp(peak):.3g} times the usual, in an update {np.exp(norm):.3g} times "
-                "the usual length.",
+                reason=f"Its ΔU is {np.exp(peak):.3g} times its peers', "
+                f"and its update {np.exp(norm):.3g} times as long.",
                 readings={
                     "length": norm,
                     "distance": distance,
                     "peak": peak,
                     "spikiness": peak - distance,
                     "remoteness": distance - norm,
-                    "settled": settled,
                 },
             )
             for client, (norm, distance, peak) in zip(updates.clients, logs.tolist(), strict=True)

@@ -8,9 +8,9 @@ from fedwarden.state_file import State
 from fedwarden.strategies.detectors.geometry import median
 from fedwarden.strategies.detectors.memory import recall, retain
 
-VIEWS = ("now", "lately", "rank", "trend", "level")
-"""A reading less the peers' median; its running mean; that in the peers' spreads; that less the client's
-long-run mean; and the running mean of the reading itself."""
+VIEWS = ("now", "lately", "rank", "always", "level")
+"""A reading less the peers' median; its running mean; that in the peers' spreads; its long-run mean;
+and the running mean of the reading itself."""
 _MEMORIES = np.array([3, 15, 3])[:, None]
 """In rounds: the span of one vote, and one over which a slow blend shows."""
 _LEAST_SPREAD = 0.01
@@ -31,7 +31,7 @@ def inputs_from(
     retain(memory, clients, kept)
     lately, always, level = np.where(counts[:, None] > 0, means, np.nan).swapaxes(0, 1)
     rank = lately / (median(np.abs(lately[peers])) + _LEAST_SPREAD)
-    views = zip(VIEWS, (now, lately, rank, lately - always, level), strict=True)
+    views = zip(VIEWS, (now, lately, rank, always, level), strict=True)
     named = {
         f"{name}.{view}": column
         for view, table in views

@@ -18,7 +18,7 @@ _LEAST = 0.01
 _VOUCHED = 0.3
 """The least for one that the coordinator vouches for: enough for the model to learn its data."""
 _RECOVERY = 2
-"""A bound loosens by at most this factor a round, since a planted backdoor soon looks like honest training."""
+"""A bound loosens by at most this factor a round: a planted backdoor soon looks like honest training."""
 (_CENTRE,) = names("centre")
 
 
@@ -80,7 +80,8 @@ def _weigh_length(case: Case, odds: Odds, size: float) -> None:
     found, allowance = case.evidence[_CENTRE], math.sqrt(max(1, size))
     case.length, case.allowed = math.exp(found.readings["length"]) / allowance, odds.bars.longest
     case.why_bounded, limit = found.reason, odds.bars.gross * allowance
-    case.evidence[_CENTRE] = Evidence(found.score, limit, f"{found.reason} The threshold is {limit:.3g}.")
+    gross = f" That is over the threshold of {limit:.3g}." if found.score > limit else ""
+    case.evidence[_CENTRE] = Evidence(found.score, limit, found.reason + gross)
 
 
 def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray, value: float) -> None:
@@ -91,7 +92,9 @@ def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray
     # One that is out has to look ordinary to come back, and not just a little less guilty.
     score, limit = value - bars.usual, (bars.bound if standing.votes.excluded else bars.accuse) - bars.usual
     if score > limit or allowed < min(case.length, case.allowed):
-        causes = [case.evidence[name].reason for name in odds.drivers(row) if name in case.evidence]
+        drivers = [name for name in odds.drivers(row) if name in case.evidence]
+        # A gross ΔU has its own sentence already.
+        causes = [case.evidence[name].reason for name in drivers if not case.evidence[name].suspect]
         case.why_bounded = " ".join(causes[:2])
     case.allowed = min(case.allowed, allowed)
     reason = f"{case.why_bounded} Its readings add up to {score:.1f} (threshold {limit:.1f})."

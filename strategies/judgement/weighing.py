@@ -23,7 +23,7 @@ def shortened(model: Arrays, sent: Arrays, share: float) -> Arrays:
 def cut(length: float, allowed: float) -> tuple[float, float]:
     """The shares of its update and of its weight that bring a pull of `length` down to `allowed`.
 
-    Shortening works under any strategy, but slows training by the client's weight. So a deep cut is half of each.
+    Shortening works under any strategy, but slows training by the client's weight. So a deep cut uses both.
     """
     pull = min(1, allowed / length)
     weight = max(pull, math.sqrt(min(1, allowed)))

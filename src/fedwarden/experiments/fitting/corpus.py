@@ -28,6 +28,21 @@ _OTHERS = (
     ),
 )
 _OFTEN = ("rotated inputs", "inverted inputs", "sole holder", "dirichlet 0.1", "by source", "dirichlet 0.5")
+_UNLIKE = (
+    *["sole holder"] * 4,
+    *["rotated inputs", "inverted inputs"] * 2,
+    "other gain",
+    "own noise",
+    "one giant",
+)
+_SKEWED = (*["dirichlet 0.1", "dirichlet 0.5"] * 3, "alike", "shards", "three clients")
+_QUIET = (*["flip-all:strength=1", "targeted"] * 3, *["backdoor:strength=1"] * 2, "next-label", "clean-label")
+_ON_STRIPS = (
+    *["backdoor:strength=1", "clean-label", "flip-all:strength=1"] * 3,
+    "flip-some",
+    "constant",
+    "static",
+)
 _CUT_SHORT = 0.85
 """The first rounds decide the harm, and many short federations teach more than a few long ones."""
 
@@ -57,6 +72,39 @@ def scenario_for(folder: Path, seed: int, whole: bool = False) -> Scenario:
     count, most = round(scenario.clients * one_of(rng, 0.1, 0.2, 0.2, 0.2, 0.4)), (scenario.clients - 1) // 2
     count = min(count, 20) if scenario.participation < 1 else count
     return scenario.model_copy(update={"attack": attack, "attackers": int(np.clip(count, 1, most))})
+
+
+def close_call(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """An unlike client, a quiet attack or both, on a model that trains fast: where the two sides meet."""
+    rng = np.random.default_rng([seed, 10])
+    problems = tuple(
+        one for one in FITTED if one[0] in ("digits", "points") and one[1] in ("mlp", "linear", "cnn")
+    )
+    unlike = whole or rng.random() < 0.4
+    setting = one_of(rng, *(_UNLIKE if unlike else _SKEWED))
+    fixed = {"steps": between(rng, 4, 10), "rounds": 30 if whole else int(rng.integers(10, 24))}
+    scenario = draw(
+        folder,
+        seed,
+        problems,
+        setting,
+        **fixed | ({"skew": "none"} if unlike and seed % 2 else {}) | SETTINGS[setting],
+    )
+    if unlike and (whole or rng.random() < 0.7):
+        return scenario
+    return scenario.model_copy(
+        update={"attack": one_of(rng, *_QUIET), "attackers": max(1, scenario.clients // 5)}
+    )
+
+
+def ward(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """A few hospitals with many ECG strips each, whose long rounds show what short ones hide."""
+    rng = np.random.default_rng([seed, 11])
+    rounds, attack = 20 if whole else int(rng.integers(5, 11)), one_of(rng, *_ON_STRIPS)
+    fixed = {"clients": one_of(rng, 4, 5, 5, 6), "batch": 64, "epochs": 1, "steps": between(rng, 8, 18)}
+    scenario = draw(folder, seed, (("mitbih", "cnn"),), "by source", rounds=rounds, **fixed)
+    attack += one_of(rng, "", "", "", f":g=linear:ramp={rounds}")
+    return scenario if whole else scenario.model_copy(update={"attack": attack, "attackers": 1})
 
 
 def _attack(rng: Rng, rounds: int) -> str:

@@ -18,19 +18,20 @@ Played = Sequence[tuple[Scenario, Recording]]
 
 RATES = {
     "honest clients ever excluded": 0.001,
-    "unlike clients ever excluded": 0.02,
-    "honest updates bounded by the odds": 0.01,
+    "unlike clients ever excluded": 0.005,
+    "honest updates bounded by the odds": 0.04,
     "honest updates bounded by length": 0.01,
-    "honest clients ever held back": 0.002,
+    "unlike clients ever held back": 0.01,
 }
 """What the bars are set for. Unlike clients have other inputs or settings, or a class of their own."""
-_TREES, _DEPTH = 240, 4
+_TREES, _DEPTH = 300, 4
 _RISING = (
     "median-du.length",
     "median-du.distance",
     "median-du.peak",
     "opposition.backwards",
     "opposition.undoing",
+    "novelty.gaining_pattern",
 )
 """More of these never makes a client less suspect, which keeps the trees sensible beyond what they saw."""
 
@@ -40,18 +41,18 @@ def fit_odds(played: Played, readings: Sequence[str]) -> dict[str, Any]:
     for scenario, recording in played:
         weights = _importance(scenario, recording)
         # Ordinary honest rows are many and alike, so a share of them stands for the rest.
-        kept = np.random.default_rng(scenario.seed).random(len(weights)) < 4 * weights
-        parts.append((recording.inputs[kept], recording.kinds[kept], weights[kept].clip(0.25)))
+        kept = np.random.default_rng(scenario.seed).random(len(weights)) < 2 * weights
+        parts.append((recording.inputs[kept], recording.kinds[kept], weights[kept].clip(0.5)))
     inputs, kinds, weights = map(np.concatenate, zip(*parts, strict=True))
     model = HistGradientBoostingClassifier(
         max_iter=_TREES,
         max_depth=_DEPTH,
         learning_rate=0.12,
-        min_samples_leaf=100,
+        min_samples_leaf=60,
         l2_regularization=10,
         max_features=0.25,
-        max_bins=63,
-        monotonic_cst=[int(name.startswith(_RISING) and "trend" not in name) for name in names],
+        max_bins=31,
+        monotonic_cst=[int(name.startswith(_RISING)) for name in names],
         early_stopping=False,
         random_state=0,
     ).fit(inputs, kinds == POISON, weights)
@@ -92,7 +93,7 @@ def set_bars(fitted: Mapping[str, Any], played: Played) -> dict[str, float]:
         bound=np.quantile(np.concatenate(values) + np.log(np.concatenate(lengths)), by_odds),
         accuse=max(np.quantile(accusing, ever), np.quantile(np.compress(unlike, accusing), ever_unlike)),
         longest=np.quantile(np.concatenate(lengths), by_length),
-        gross=np.quantile(peaks, held),
+        gross=np.quantile(np.compress(unlike, peaks), held),
     )
     return {name: round(float(value), 2) for name, value in asdict(bars).items()}
 

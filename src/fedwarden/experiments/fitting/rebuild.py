@@ -1,4 +1,4 @@
-"""The judgement's fit from start to end: play by chance, fit, play by that fit, fit again, and set the bars."""
+"""The judgement's whole fit: play by chance, fit, play by that fit, fit again, and set the bars."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedwarden.experiments.federations.scenario import FITTED, Scenario
-from fedwarden.experiments.fitting.corpus import scenario_for
+from fedwarden.experiments.fitting.corpus import close_call, scenario_for, ward
 from fedwarden.experiments.fitting.judgement import RATES, Played, fit_odds, set_bars
 from fedwarden.experiments.fitting.recording import Recording, record
 from fedwarden.experiments.fitting.trees import write_fitted
@@ -21,41 +21,50 @@ from fedwarden.strategies.judgement.panel import Panel
 from fedwarden.strategies.updates import Updates
 from fedwarden.warden_settings import WardenSettings
 
-STAGES = {"by chance": (10_000, 2400), "by the first fit": (20_000, 1200), "for the bars": (30_000, 400)}
-"""The first seed and the number of federations."""
+STAGES = {
+    "by chance": [(scenario_for, 10_000, 1100), (scenario_for, 20_000, 1100)],
+    "by the first fit": [(close_call, 50_000, 1200), (ward, 60_000, 260)],
+    "for the bars": [(scenario_for, 40_000, 200), (close_call, 70_000, 200)],
+}
+"""What draws the federations, the first seed and their number."""
 _UNFITTED = {"bars": asdict(Bars(-4, 0, 99, 4, 1000)), "start": 0, "trees": [[0]]}
 
 
 def rebuild(data: Path, out: Path, scale: float, workers: int | None) -> Path:
     """`scale` multiplies the number of federations. Returns the file that it wrote."""
-    readings = _readings()
-    seeds = {name: range(first, first + round(scale * count)) for name, (first, count) in STAGES.items()}
+    readings, folder = _readings(), out / f"{code_digest()}-{scale:g}"
 
     def play(stage: str, fitted: Mapping[str, Any], whole: bool = False) -> Played:
-        scenarios = [scenario_for(data, seed, whole) for seed in seeds[stage]]
-        folder = out / "recordings" / f"{code_digest()}-{scale:g}"
-        kept = run_jobs(partial(_record, fitted, folder), scenarios, folder, workers)
-        return [
-            (one, Recording(**load_state(folder / k["file"]))) for one, k in zip(scenarios, kept, strict=True)
+        scenarios = [
+            draw(data, seed, whole)
+            for draw, first, count in STAGES[stage]
+            for seed in range(first, first + round(scale * count))
         ]
+        kept = run_jobs(partial(_record, fitted, folder), scenarios, folder, workers)
+        recordings = (Recording(**load_state(folder / one["file"])) for one in kept)
+        return list(zip(scenarios, recordings, strict=True))
 
     first = play("by chance", _UNFITTED | {"readings": readings})
     trained, spared = ([one for one in first if (one[0].seed % 5 == 0) == side] for side in (False, True))
     fitted = fit_odds(trained, readings)
     fitted |= {"bars": set_bars(fitted, spared), "provenance": {}}
-    fitted |= fit_odds([*first, *play("by the first fit", fitted)], readings)
-    fitted["bars"] = set_bars(fitted, play("for the bars", fitted, whole=True))
+    for_bars = play("for the bars", fitted, whole=True)
+    fitted = fit_odds([*first, *play("by the first fit", fitted)], readings)
+    write_fitted(path := out / SHIPPED.name, with_provenance(fitted, set_bars(fitted, for_bars), scale))
+    return path
+
+
+def with_provenance(fitted: Mapping[str, Any], bars: Mapping[str, float], scale: float) -> dict[str, Any]:
     provenance = {
-        "command": f"fedwarden bench fit --scale {scale:g}",
-        "code": code_digest(),
+        "command": f"fedwarden bench fit judgement --scale {scale:g}",
         "problems": sorted({", ".join(problem) for problem in FITTED}),
-        "seeds": {name: [used[0], used[-1]] for name, used in seeds.items()},
+        "seeds": {
+            stage: [[draw.__name__, first, round(scale * count)] for draw, first, count in parts]
+            for stage, parts in STAGES.items()
+        },
         "bars set for": RATES,
     }
-    write_fitted(
-        path := out / SHIPPED.name, {"provenance": None, "bars": None} | fitted | {"provenance": provenance}
-    )
-    return path
+    return {"provenance": provenance, "bars": bars, **fitted}
 
 
 def _record(fitted: Mapping[str, Any], folder: Path, scenario: Scenario) -> Result:
