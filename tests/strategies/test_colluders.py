@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 from toy_federation import Bowl, Run
 
-from fedwarden import Referee, WardenSettings
+from fedwarden import Referee
 from fedwarden.experiments.collusion import alie, ipm, min_max
 from fedwarden.experiments.trial import Setting, Trial, run_trial
 
 SHAPE = (24, 40)
 
 
-def first_round(steps, **settings):
-    """The statuses after one round, in which `steps` are the updates of a hidden layer."""
+def first_round(steps):
+    """Who is held back or cut to under half in one round, in which `steps` are the updates of a hidden layer."""
     sent = {"hidden": np.zeros(SHAPE), "last": np.zeros((2, 24))}
     replies = {client: ({**sent, "hidden": step.reshape(SHAPE)}, 100) for client, step in enumerate(steps)}
-    record = Referee(WardenSettings(**settings), seed=0).judge(1, sent, replies).record
-    return [entry.status for entry in record.clients]
+    ruling = Referee(seed=0).judge(1, sent, replies)
+    return [ruling.shares.get(client, 0) * ruling.sizes.get(client, 0) < 50 for client in replies]
 
 
 def honest_steps(count):
@@ -26,16 +26,15 @@ def honest_steps(count):
 
 @pytest.mark.parametrize(("honest", "attackers"), [(4, 1), (3, 2), (6, 4), (19, 1)])
 @pytest.mark.parametrize("craft", [lambda *known: alie(*known, least_z=1.3), min_max])
-def test_a_push_to_one_side_is_held_back_in_the_first_round(craft, honest, attackers):
+def test_a_push_to_one_side_is_stopped_in_the_first_round(craft, honest, attackers):
     steps = honest_steps(honest)
     steps = [*steps, *[craft(steps, attackers)] * attackers]
-    assert first_round(steps) == ["used"] * honest + ["held"] * attackers
-    assert "held" not in first_round(steps, without=("tilt",))
+    assert first_round(steps) == [False] * honest + [True] * attackers
 
 
 def test_going_further_is_no_tilt_where_training_moves_all_weights_one_way():
     steps = np.array([1, 1, 1, 1, 1.1])[:, None] + np.random.default_rng(0).normal(0, 0.09, (5, 960))
-    assert first_round(steps, without=("distance",)) == ["used"] * 5
+    assert not any(first_round(steps))
 
 
 def colluding(craft, honest, attackers):
@@ -54,21 +53,17 @@ def test_an_inverted_echo_is_found():
     attacks = colluding(lambda steps, count: min_max(steps, count, by_sign=True), 4, 1)
     run = Run(unlike_hospitals(5), attacks).play(14)
     assert run.excluded == {4}
-    assert "echoes" in " ".join(run.referee.verdicts()[4].reasons)
 
 
-def test_two_of_five_cannot_make_the_honest_seem_to_go_backwards():
-    def backwards(**settings):
-        run = Run(unlike_hospitals(5), colluding(ipm, 3, 2), **settings).play(1)
-        return [entry.scores["opposition"].value > 0 for entry in run.records[0].clients]
-
-    assert backwards() == [False] * 3 + [True] * 2
-    assert backwards(without=("faction",)) == [True] * 5
+def test_two_of_five_who_reverse_the_mean_are_excluded_and_no_other():
+    run = Run(unlike_hospitals(5), colluding(ipm, 3, 2)).play(8)
+    assert {entry.node_id for r in run.records for entry in r.clients if entry.status != "used"} == {3, 4}
+    assert run.excluded == {3, 4}
 
 
 def test_colluders_beside_one_honest_client_do_not_make_a_faction_of_the_rest():
     steps = np.random.default_rng(0).normal(size=(4, 960))
-    assert "held" not in first_round([*steps, *[0.8 * steps[3]] * 3])
+    assert not any(first_round([*steps, *[0.8 * steps[3]] * 3])[:4])
 
 
 @pytest.mark.parametrize(("attack", "rounds"), [("ipm", 5), ("blended", 16)])
@@ -77,13 +72,3 @@ def test_colluders_do_not_get_honest_hospitals_flagged(real_data, attack, rounds
     result = run_trial(Trial(setting=setting, attack=attack, defence="Warden", seed=1))
     assert [client[-1] for client in result["excluded"]] == [False] * 3 + [True] * 2
     assert not set(result["flagged"]) & {0, 1, 2}
-
-
-def test_the_audit_starts_afresh_once_after_a_faction_is_excluded():
-    def attack(client):
-        return lambda round, sent, honest: {"w": honest[client]["w"] + np.float32(5 * (round in range(4, 7)))}
-
-    run = Run(unlike_hospitals(7), {client: attack(client) for client in (4, 5, 6)}).play(16)
-    afresh = [record.round for record in run.records if "afresh" in " ".join(record.notes)]
-    assert afresh == run.rounds_of("excluded", 4) == [6]
-    assert not run.excluded and not run.records[-1].notes

@@ -1,7 +1,6 @@
 """An overstater stays in unless it also poisons."""
 
 import numpy as np
-import pytest
 
 from fedwarden import Referee, WardenSettings
 
@@ -27,41 +26,13 @@ class Federation:
         return self.referee.verdicts()[4]
 
 
-@pytest.mark.parametrize(
-    ("along", "claim", "without", "overstated", "excluded"),
-    [
-        (1, 10, (), True, False),
-        (-0.5, 1, (), False, False),
-        (-0.5, 10, (), True, True),
-        (-0.5, 10, ("contrary",), True, False),
-    ],
-)
-def test_only_a_false_size_and_a_contrary_course_together_exclude(
-    along, claim, without, overstated, excluded
-):
-    verdict = Federation(without=without).play(8, along, claim)
-    assert (verdict.overstated, verdict.excluded) == (overstated, excluded)
-    assert ("against the others' course" in " ".join(verdict.reasons)) == excluded
-
-
-def test_it_stays_out_until_it_corrects_its_report():
-    federation = Federation()
-    federation.play(6, along=-0.5, claim=10)
-    assert federation.play(30, along=1, claim=10).excluded
-    assert not federation.play(45, along=1, claim=1).excluded
-
-
-def test_readmission_by_hand_forgives_the_old_course():
-    federation = Federation()
-    federation.play(6, along=-0.5, claim=10)
-    federation.play(15, along=1, claim=10)
-    federation.referee.readmit(4, "its labels are mended")
-    verdict = federation.play(12, along=1, claim=10)
+def test_a_false_size_alone_excludes_nobody():
+    verdict = Federation(same_training=True).play(8, along=1, claim=10)
     assert verdict.overstated and not verdict.excluded
 
 
 def test_a_tiny_client_that_overstates_is_allowed_its_noise():
-    rng, referee = np.random.default_rng(0), Referee(seed=0)
+    rng, referee = np.random.default_rng(0), Referee(WardenSettings(same_training=True), seed=0)
     true_sizes = np.where(np.arange(9) == 4, SIZES // 10, SIZES)
     for round in range(1, 9):
         steps = (np.linspace(-2.5, 2.5, 3000) + rng.normal(size=(9, 3000))) * np.sqrt(true_sizes)[:, None]

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from toy_federation import Bowl, Run, Softmax
@@ -121,14 +119,19 @@ def test_an_absurd_size_cannot_excuse_a_far_update():
     assert list(ruling.weights) == list(range(6))
 
 
-def test_an_overlong_update_that_passes_the_tests_is_shortened():
-    rng, sent = np.random.default_rng(0), {"w": np.zeros(2000)}
-    replies = {c: ({"w": (1.6 if c == 4 else 1) * rng.normal(size=2000)}, 10) for c in range(5)}
-    ruling = Referee().judge(1, sent, replies)
-    assert all(ruling.models[client]["w"] is replies[client][0]["w"] for client in range(4))
-    share = ruling.record.clients[4].clipped_to
-    assert 0.8 < share < 1
-    np.testing.assert_allclose(ruling.models[4]["w"], share * replies[4][0]["w"])
+def test_an_overlong_update_is_shortened_and_its_client_is_unusual_but_not_accused():
+    run = Run(Softmax([300] * 6, 100, skew=100), update(lambda u, others: 4 * u, client=5)).play(5)
+    ruling = run.referee.judge(
+        6,
+        run.model,
+        replies := {c: ({"w": run.model["w"] + (4 if c == 5 else 1) * 0.01}, 300) for c in range(5, -1, -1)},
+    )
+    assert all(ruling.models[client]["w"] is replies[client][0]["w"] for client in range(5))
+    share, verdict = ruling.record.clients[5].clipped_to, run.referee.verdict(5)
+    assert 0 < share == ruling.shares[5] < 1
+    np.testing.assert_allclose(ruling.models[5]["w"] - run.model["w"], share * 0.04, atol=1e-6)
+    assert "of its update" in ruling.record.clients[5].reason and run.rounds_of("unusual", 5) == [3]
+    assert verdict.unusual and not verdict.excluded and "accused of nothing" in " ".join(verdict.reasons)
 
 
 def test_with_two_clients_it_says_that_it_cannot_judge():
@@ -136,43 +139,6 @@ def test_with_two_clients_it_says_that_it_cannot_judge():
     assert not run.excluded
     assert any("cannot judge" in note for note in run.records[-1].notes)
     assert all(not v.judged and "cannot judge" in v.reasons[0] for v in run.referee.verdicts())
-
-
-class Unwatched(Bowl):
-    """Honest training never touches the second half of the weights, so what is planted there stays."""
-
-    def train(self, client, model):
-        reply = super().train(client, model)
-        reply["w"][150:] = model["w"][150:]
-        return reply
-
-
-def creeping(start, client=4):
-    def attack(round, sent, honest):
-        reply = honest[client]["w"].copy()
-        reply[150:] += 0 if round < start else 0.021 if round < start + 4 else 1
-        return {"w": reply}
-
-    return {client: attack}
-
-
-def test_repair_takes_out_what_got_through():
-    planted = {}
-    for without in ((), ("repair",)):
-        run = Run(Unwatched(EQUAL, 100, apart=0.02), creeping(25), without=without).play(40)
-        assert run.excluded == {4}
-        assert bool(run.rounds_of("repaired")) == (not without)
-        planted[without] = run.model["w"][150:].mean()
-    assert planted[()] < 0.6 * planted[("repair",)]
-
-
-def test_attackers_in_turn_cannot_stall_training_or_fill_the_store():
-    attacks = {client: creeping(25 + 8 * turn, client)[client] for turn, client in enumerate(range(7, 13))}
-    run = Run(Unwatched([100] * 13, 100, apart=0.02), attacks).play(80)
-    state = run.referee.state_dict()["repair"]
-    assert run.excluded == set(attacks)
-    assert 0 < state["undone"] <= budget(80)
-    assert len(state["kept"]) <= CHECKPOINTS
 
 
 def test_a_restored_referee_goes_on_as_the_first_would(tmp_path):
@@ -246,52 +212,6 @@ def test_an_overstater_is_paid_for_its_true_size_even_if_it_owns_up_at_the_end()
     assert verdict.audited_share < 2 * 320 / sum(TENFOLD * 2) < verdict.reported_share
 
 
-def test_overruling_the_tests_buys_five_clipped_rounds():
-    run = Run(Bowl(EQUAL, 100), update(lambda u, others: u + 1)).play(5)
-    run.referee.readmit(4, "known to us")
-    entries = run.play(8).entries(4)[5:]
-    assert [entry.status for entry in entries] == ["used"] * 5 + ["held", "held", "excluded"]
-    assert all(entry.clipped_to < 0.5 for entry in entries[:5])
-
-
-def contrary(rounds, sizes=(100, 100, 100, 100, 200), until=99, **settings):
-    """Client 4 wants the opposite of the rest from the first layer, in updates of ordinary length."""
-    rng, referee = np.random.default_rng(0), Referee(WardenSettings(size_audit=False, **settings), seed=0)
-    sent = {"first": np.zeros((30, 20)), "last": np.zeros((30, 200))}
-    for round in range(1, rounds + 1):
-        wanted = np.array([1, 1, 1, 1, -1 if round <= until else 1])[:, None, None]
-        first = 0.5 * wanted * rng.normal(size=(30, 20)) + rng.normal(size=(5, 30, 20))
-        last = rng.normal(size=(30, 200)) + rng.normal(size=(5, 30, 200))
-        replies = {c: ({"first": first[c], "last": last[c]}, sizes[c]) for c in range(5)}
-        ruling = referee.judge(round, sent, replies)
-    return ruling
-
-
-@pytest.mark.parametrize("sizes", [(100, 100, 100, 100, 200), (1, 1, 1, 1, 1)])
-def test_one_who_works_against_the_rest_loses_weight_without_being_accused(sizes):
-    ruling = contrary(6, sizes)
-    assert [entry.status for entry in ruling.record.clients] == ["used"] * 5
-    assert ruling.weights[4] < 0.05 and len({ruling.weights[client] for client in range(4)}) == 1
-    assert "of its weight" in ruling.record.clients[4].reason
-    assert contrary(6, sizes, without=("conflict",)).sizes == dict(enumerate(sizes))
-
-
-def test_its_weight_comes_back_once_the_conflict_ends():
-    assert contrary(60, until=5).sizes == {0: 100, 1: 100, 2: 100, 3: 100, 4: 200}
-
-
-def test_a_client_that_outgrows_its_own_past_is_found_under_the_common_threshold():
-    def excluded(**settings):
-        rng, referee = np.random.default_rng(0), Referee(WardenSettings(**settings), seed=0)
-        for round in range(1, 14):
-            steps = rng.normal(size=(5, 3000)) * np.array([1, 1, 1, 1, 1.7 if round > 10 else 1])[:, None]
-            referee.judge(round, {"w": np.zeros(3000)}, {c: ({"w": steps[c]}, 100) for c in range(5)})
-        return {verdict.node_id: verdict.reasons for verdict in referee.verdicts() if verdict.excluded}
-
-    assert list(found := excluded()) == [4] and "has grown" in " ".join(found[4])
-    assert not excluded(without=("surge",))
-
-
 @pytest.mark.parametrize(("clients", "attackers"), [(5, 2), (10, 4)])
 def test_colluders_who_send_one_crafted_update_cannot_widen_the_thresholds(clients, attackers):
     def alie(round, sent, honest):
@@ -302,14 +222,49 @@ def test_colluders_who_send_one_crafted_update_cannot_widen_the_thresholds(clien
     assert Run(Bowl([100] * clients, 100, (3000,)), dict.fromkeys(guilty, alie)).play(12).excluded == guilty
 
 
-def test_a_state_of_format_1_goes_on_with_its_verdicts():
-    run = Run(Softmax([100, 180, 320, 560, 1000, 400], 100), claims={2: 6400}).play(6)
-    run.referee = Referee()
-    run.referee.load_state_dict(load_state(Path(__file__).with_name("referee-format-1.zip")))
-    before = run.referee.verdicts()
-    assert [verdict.estimated_size for verdict in before] == [109, 160, 288, 956, 803, 41]
-    after = run.play(1).referee.verdicts()
-    assert [verdict.overstated for verdict in after] == [False, False, True, False, False, False]
-    assert after[2].size_score != before[2].size_score and not run.records[-1].notes
-    with pytest.raises(FedwardenError, match="has format 4"):
-        run.referee.load_state_dict({"format": 4})
+def shifted():
+    return update(lambda u, others: u + 1)
+
+
+def test_readmission_by_hand_holds_and_the_bound_stays():
+    run = Run(Bowl(EQUAL, 100), shifted()).play(5)
+    assert run.excluded == {4}
+    run.referee.readmit(4, "known to us")
+    entries = run.play(25).entries(4)[5:]
+    assert {entry.status for entry in entries} == {"used"}
+    assert all(entry.clipped_to < 0.5 for entry in entries)
+
+
+def test_undoing_an_exclusion_by_hand_gives_no_immunity():
+    run = Run(Bowl(EQUAL, 100), update(lambda u, others: u + 1, during=lambda round: round > 4)).play(2)
+    run.referee.exclude(4, "contract ended")
+    run.referee.readmit(4, "renewed")
+    assert run.play(8).excluded == {4}
+
+
+@pytest.mark.parametrize("known_as", [4, "St Mary"])
+def test_a_client_that_is_never_to_be_excluded_is_only_bounded(known_as):
+    run = Run(Bowl(EQUAL, 100), shifted(), never_exclude=[known_as])
+    run.referee.name(4, "St Mary")
+    assert not run.play(10).excluded and run.referee.verdict(4).unusual
+
+
+def test_observing_gives_the_verdicts_and_leaves_the_model_alone():
+    run = Run(Bowl(EQUAL, 100), shifted(), mode="observe").play(4)
+    assert run.excluded == {4}
+    assert [entry.weight for entry in run.records[-1].clients] == [0.2] * 5
+
+
+def test_where_most_change_nothing_a_tiny_change_is_no_offence():
+    rng, referee = np.random.default_rng(0), Referee(seed=0)
+    sent = {"w": rng.normal(size=(10, 30))}
+    for round in range(1, 11):
+        replies = {c: ({"w": sent["w"] + (c > 4) * 1e-5 * rng.normal(size=(10, 30))}, 10) for c in range(8)}
+        assert len(referee.judge(round, sent, replies).models) == 8
+
+
+def test_the_model_may_change_its_arrays_and_the_verdicts_stay():
+    run = Run(Bowl(EQUAL, 100), shifted()).play(4)
+    run.problem = Bowl(EQUAL, 100, (7, 9))
+    run.model = run.problem.first
+    assert run.play(2).excluded == {4}

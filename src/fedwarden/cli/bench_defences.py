@@ -19,7 +19,6 @@ class Table(StrEnum):
     four_of_ten = "four-of-ten"
     cifar10 = "cifar10"
     clean = "clean"
-    ablation = "ablation"
 
 
 def defences(

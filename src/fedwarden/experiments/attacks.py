@@ -49,6 +49,7 @@ ATTACKS = {
     "min-max": Attack(_behave("honest"), partial(colluding, min_max)),
     "min-max-sign": Attack(_behave("honest"), partial(colluding, partial(min_max, by_sign=True))),
     "insider": Attack(_behave("flip-all"), inside_thresholds),
+    "uncut-insider": Attack(_behave("flip-all"), partial(inside_thresholds, uncut=True)),
 }
 
 

@@ -1,4 +1,4 @@
-"""`fedwarden bench defences`: every attack against every defence, clean federations, and the ablation."""
+"""`fedwarden bench defences`: every attack against every defence on MIT-BIH, and clean federations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,31 +12,11 @@ from fedwarden.experiments.calibration import calibrate_literal
 from fedwarden.experiments.jobs import Result, run_jobs
 from fedwarden.experiments.rivals import DEFENCES, admits
 from fedwarden.experiments.trial import Setting, Trial, run_trial
-from fedwarden.warden_settings import Part, WardenSettings
+from fedwarden.warden_settings import WardenSettings
 
 NO_ATTACK = "none"
 _FEW_ATTACKS = ("blended", "flip-all", "alie", "ipm", "sleeper")
 _FEW_DEFENCES = ("FedAvg", "FedMedian", "MultiKrum", "Bulyan", "Warden")
-
-# Each part, with the case that it is there for.
-_ABLATIONS: dict[tuple[Part, ...], str] = {
-    ("distance",): "noise:strength=2.5",
-    ("surge",): "flip-some:g=linear",
-    ("persistent",): "constant:strength=1.5",
-    ("opposition",): "blended",
-    ("echo",): "min-max-sign",
-    ("tilt",): "min-max",
-    ("novelty",): "clean-label",
-    ("contrary",): "flip-all:strength=1:factor=10",
-    ("conflict",): "flip-all:strength=1",
-    ("faction",): "sign-flip",
-    ("size-allowance",): NO_ATTACK,
-    ("fast-vote",): "sleeper",
-    ("holding",): "static:start=29",
-    ("clipping",): "static:start=29",
-    ("holding", "clipping"): "static:start=29",
-    ("repair",): "clean-label:g=linear",
-}
 
 
 @dataclass(frozen=True)
@@ -82,17 +62,6 @@ def _clean(data: Path) -> list[Cell]:
     return [Cell(row, "Warden", setting, NO_ATTACK, "Warden") for row, setting in settings.items()]
 
 
-def _ablation(data: Path) -> list[Cell]:
-    cells = []
-    for parts, attack in _ABLATIONS.items():
-        # Sizes spread a hundredfold give one hospital ten times the median.
-        spread = 100 if attack == NO_ATTACK else 3
-        setting = Setting(data=data, spread=spread, attackers=2 if "faction" in parts else 1)
-        for column, warden in (("Warden", None), ("without it", WardenSettings(without=parts))):
-            cells.append(Cell(f"{' and '.join(parts)}: {attack}", column, setting, attack, "Warden", warden))
-    return cells
-
-
 def plan(table: str, data: Path, folder: Path, workers: int | None, only: Sequence[str] = ()) -> list[Cell]:
     """A table's cells, with `only` those defences where any are named."""
     if unknown := sorted(set(only) - set(DEFENCES)):
@@ -113,7 +82,6 @@ def plan(table: str, data: Path, folder: Path, workers: int | None, only: Sequen
         ),
         "cifar10": lambda: _grid(cifar, _FEW_ATTACKS, _FEW_DEFENCES),
         "clean": lambda: _clean(data),
-        "ablation": lambda: _ablation(data),
     }
     cells = [cell for cell in tables[table]() if cell.defence in wanted]
     if not cells:
@@ -151,7 +119,6 @@ def _summarise(cell: Cell, pairs: list[tuple[Result, Result]]) -> Result:
             "attackers": len(attackers),
             "attackers_excluded": sum(client[-1] for client in attackers),
             "first_excluded_in": [client.index(True) + 1 for client in attackers if any(client)],
-            "repairs": sum(len(run["repairs"]) for run, _ in pairs),
         }
         if cell.defence == "Warden":
             figures["honest_ever_flagged"] = sum(one < honest for run, _ in pairs for one in run["flagged"])

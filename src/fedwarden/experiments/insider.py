@@ -14,8 +14,8 @@ _JUST_INSIDE = 0.97
 _HALVINGS = 6
 
 
-def inside_thresholds(federation: Federation, attackers: Sequence[int]) -> Tamper:
-    """Blend as much of each attacker's poison into its honest reply as no test objects to."""
+def inside_thresholds(federation: Federation, attackers: Sequence[int], uncut: bool = False) -> Tamper:
+    """Blend in as much of each attacker's poison as draws no vote or, with `uncut`, no bound either."""
     task, seed = federation.task, federation.partition.seed
     copy_of_server = Referee(seed=seed)
     honest = {
@@ -33,7 +33,8 @@ def inside_thresholds(federation: Federation, attackers: Sequence[int]) -> Tampe
             rehearsal = Referee()
             rehearsal.load_state_dict(copy_of_server.state_dict())
             entries = rehearsal.judge(round, sent, mixed(g)).record.clients
-            return all((e.suspicion or 0) < _JUST_INSIDE for e in entries if e.node_id in attackers)
+            own = (entry for entry in entries if entry.node_id in attackers)
+            return all((e.suspicion or 0) < _JUST_INSIDE and not (uncut and e.reason) for e in own)
 
         caught, unseen = 0.0, 1.0
         for _ in range(_HALVINGS):

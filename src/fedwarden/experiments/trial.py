@@ -74,7 +74,6 @@ def run_trial(trial: Trial) -> Result:
         "suspicion": [[entry.suspicion for entry in client] for client in clients],
         "excluded": [[entry.status == "excluded" for entry in client] for client in clients],
         "flagged": sorted({e.node_id for r in records for e in r.events if e.kind == "overstated"}),
-        "repairs": [record.round for record in records if any(e.kind == "repaired" for e in record.events)],
     }
 
 

@@ -76,10 +76,9 @@ def _importance(scenario: Scenario, recording: Recording) -> np.ndarray:
 def set_bars(fitted: Mapping[str, Any], played: Played) -> dict[str, float]:
     """`played` must have had no part in the fit."""
     odds = Odds({**fitted, "bars": asdict(Bars(0, 0, 0, 0, 0))})
-    columns = [input_names(fitted["readings"]).index(name) for name in fitted["inputs"]]
     values, lengths, accusing, peaks, unlike = [], [], [], [], []
     for scenario, recording in played:
-        found = odds.trees(recording.inputs[:, columns])
+        found = odds.trees(recording.of(fitted))
         for client in set(recording.clients) - set(recording.clients[recording.kinds != HONEST]):
             rows = recording.clients == client
             values.append(found[rows][:30])

@@ -33,6 +33,10 @@ class Recording:
     peaks: np.ndarray
     """Both for the client's size."""
 
+    def of(self, fitted: Mapping[str, Any]) -> np.ndarray:
+        """The inputs that a fit uses."""
+        return self.inputs[:, list(map(input_names(fitted["readings"]).index, fitted["inputs"]))]
+
 
 def input_names(readings: Sequence[str]) -> list[str]:
     return [*(f"{reading}.{view}" for reading in readings for view in VIEWS), "rounds", "peers", "size"]
