@@ -21,7 +21,7 @@ class Conflict:
     def score(self, state: State, updates: Updates) -> tuple[State, dict[int, Evidence]]:
         if not (layers := updates.layers):
             raise CannotJudge
-        readings = {}
+        readings: dict[str, np.ndarray] = {}
         for place, key in (("first", layers[0]), ("last", layers[-1])):
             moved, sent = updates.matrix(key, *_CORNER)
             rows, weights = flat(moved), sent.ravel()

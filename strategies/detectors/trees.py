@@ -17,7 +17,8 @@ class Trees:
         nodes: list[tuple] = []
 
         def add(tree: list) -> int:
-            value, name, limit, side, *branches = tree if tree[1:] else (*tree, self.inputs[0], 0, "low")
+            as_fork: list = tree if tree[1:] else [*tree, self.inputs[0], 0, "low"]  # A leaf leads to itself.
+            value, name, limit, side, *branches = as_fork
             low, high = map(add, branches) if branches else (len(nodes), len(nodes))
             nodes.append((value, places[name], limit, low if side == "low" else high, low, high))
             return len(nodes) - 1

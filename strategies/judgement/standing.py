@@ -1,6 +1,6 @@
 """All that is remembered about one client, apart from the detectors' own histories."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from fedwarden.records import Verdict
 from fedwarden.state_file import State
@@ -94,8 +94,8 @@ class Standing:
 
     @staticmethod
     def from_state(state: State) -> "Standing":
-        votes = {key: tuple(v) if isinstance(v, list) else v for key, v in state["votes"].items()}
-        return Standing(**state | {"votes": Votes(**votes)})
+        votes: State = {key: tuple(v) if isinstance(v, list) else v for key, v in state["votes"].items()}
+        return replace(Standing(**state), votes=Votes(**votes))
 
 
 _NEW = Standing()

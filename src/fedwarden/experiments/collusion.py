@@ -1,6 +1,6 @@
 """Attacks that see every honest update before they answer. No real client can; they are the worst case."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -59,7 +59,7 @@ def _searched(attack: type, honest: np.ndarray, attackers: int, rule: Rule) -> n
     return attack(agg=aggregate, pre_agg_list=[], f=int(attackers))(honest)
 
 
-def flatten(weights: Weights, keys: Sequence[str]) -> np.ndarray:
+def flatten(weights: Mapping[str, np.ndarray], keys: Sequence[str]) -> np.ndarray:
     return np.concatenate([weights[key].ravel() for key in keys], dtype=np.float64)
 
 

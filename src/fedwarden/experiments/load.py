@@ -1,6 +1,7 @@
 """The gRPC Grid under load: beside a SuperLink, with a large model, with a crowd, and over a long run."""
 
 import io
+import math
 import json
 import logging
 import resource
@@ -28,7 +29,7 @@ Figures = dict[str, Any]
 
 _MB = 10**6
 _OVERHEAD_NODES = 2
-_TASK = "ecg"
+_TASK = "ecg-0.3"
 
 
 def measure(part: Callable[..., Figures], *arguments: int) -> Figures:
@@ -94,9 +95,12 @@ def long_run(nodes: int, rounds: int) -> Figures:
     from fedwarden.server.coordinator import Coordinator
     from fedwarden.settings import CoordinatorSettings
     from fedwarden.tasks.catalogue import load_task
+    from fedwarden.tasks.tally import tally_shapes
 
     settings = CoordinatorSettings(task=_TASK, rounds=rounds, hospitals=nodes)
-    with connected(nodes, len(load_task(_TASK).classes)) as (grid, folder), redirect_stdout(io.StringIO()):
+    shapes = tally_shapes(load_task(_TASK), by_patient=False)
+    tally = {key: math.prod(shape) for key, shape in shapes.items()}
+    with connected(nodes, tally) as (grid, folder), redirect_stdout(io.StringIO()):
         (folder / "run").mkdir()
         meter = _Meter()
         Coordinator(grid, settings, folder / "run", meter).run()

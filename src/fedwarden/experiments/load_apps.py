@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from fedwarden.errors import FedwardenError
-from fedwarden.instruction import ARRAYS, CONFUSION, METRICS, SIZE
+from fedwarden.instruction import ARRAYS, METRICS, SIZE
 from fedwarden.strategies.guarded_grid import GuardedGrid
 
 MODEL_BYTES = (100_000, 4_000_000)
@@ -38,10 +38,9 @@ def step(message: Message, context: Context) -> Message:
 
 @client_app.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
-    counts = [1] * int(context.node_config["classes"]) ** 2
-    return Message(
-        RecordDict({METRICS: MetricRecord({SIZE: len(counts), CONFUSION: counts})}), reply_to=message
-    )
+    """The node config has the length of each part of a tally."""
+    metrics = MetricRecord({key: [1] * int(length) for key, length in context.node_config.items()})
+    return Message(RecordDict({METRICS: metrics}), reply_to=message)
 
 
 @server_app.main()

@@ -20,7 +20,7 @@ _JOIN_SECONDS = 300
 
 
 @contextmanager
-def connected(count: int, classes: int = 0) -> Iterator[tuple[GrpcGrid, Path]]:
+def connected(count: int, tally: dict[str, int] | None = None) -> Iterator[tuple[GrpcGrid, Path]]:
     """Give the grid and a scratch folder. Each node has its own key, connection and thread."""
     names = [f"node-{number}" for number in range(count)]
     with TemporaryDirectory(prefix="fedwarden-load-") as scratch:
@@ -28,7 +28,8 @@ def connected(count: int, classes: int = 0) -> Iterator[tuple[GrpcGrid, Path]]:
         with GrpcGrid(throwaway(folder, names), "127.0.0.1:0") as grid:
             shares = [names[start::_MOST_PROCESSES] for start in range(min(count, _MOST_PROCESSES))]
             processes = [
-                PROCESSES.Process(target=_serve, args=(folder, share, grid.port, classes)) for share in shares
+                PROCESSES.Process(target=_serve, args=(folder, share, grid.port, tally or {}))
+                for share in shares
             ]
             for process in processes:
                 process.start()
@@ -42,9 +43,9 @@ def connected(count: int, classes: int = 0) -> Iterator[tuple[GrpcGrid, Path]]:
                     process.join()
 
 
-def _serve(folder: Path, names: list[str], port: int, classes: int) -> None:
+def _serve(folder: Path, names: list[str], port: int, tally: dict[str, int]) -> None:
     def serve(name: str) -> None:
-        address, config = f"127.0.0.1:{port}", {"classes": classes}
+        address, config = f"127.0.0.1:{port}", dict(tally)
         run_node(client_app, folder / name, address, config, patience=_PATIENCE_SECONDS, say=lambda _: None)
 
     with ThreadPoolExecutor(len(names)) as threads:

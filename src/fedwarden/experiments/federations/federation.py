@@ -33,7 +33,9 @@ def fedavg(round: int, sent: Arrays, replies: Mapping[int, tuple[Arrays, float]]
     total = sum(size for _, size in replies.values())
     if not total:
         return sent
-    return {key: sum(size / total * model[key] for model, size in replies.values()) for key in sent}
+    return {
+        key: np.asarray(sum(size / total * model[key] for model, size in replies.values())) for key in sent
+    }
 
 
 def refereed(referee: Referee, on_round: Callable[[RoundRecord], None] | None = None) -> Defence:
@@ -136,7 +138,7 @@ class Federation:
         for member in self.members if scenario.all_differ else ():
             member.differ(one_of(rng, "epochs", "batch", "rate"), rng, most=rng.uniform(1, 3))
         for client in rng.permutation(scenario.clients)[: round(scenario.late * scenario.clients)]:
-            self.members[client].joins = int(rng.integers(3, 0.7 * scenario.rounds))
+            self.members[client].joins = int(rng.integers(3, int(0.7 * scenario.rounds)))
 
     def _arm(self, rng: Rng) -> None:
         classes, target = self.problem.pool.classes, self.problem.target_class

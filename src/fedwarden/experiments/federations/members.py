@@ -50,7 +50,7 @@ class Member:
 
     def differ(self, oddity: Oddity, rng: Rng, most: float = 4) -> None:
         training, factor = self.training, between(rng, most / 2, most * 1.1) ** one_of(rng, 1, 1, -1)
-        changes = {
+        changes: dict[str, dict[str, float]] = {
             "epochs": {"epochs": max(1, round(training.epochs * max(factor, 1 / factor)))},
             "batch": {"batch_size": max(2, round(training.batch_size * factor))},
             "rate": {"learning_rate": training.learning_rate * factor},

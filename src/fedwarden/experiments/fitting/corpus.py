@@ -115,5 +115,5 @@ def _attack(rng: Rng, rounds: int) -> str:
             rng, "", "", "", f":g=linear:ramp={rounds}"
         )
     if kinds is not _FIXED and attack.partition(":")[0] not in ("targeted", "next-label", "random-labels"):
-        attack += one_of(rng, *[""] * 5, f":start={rng.integers(2, 0.8 * rounds)}")
+        attack += one_of(rng, *[""] * 5, f":start={rng.integers(2, int(0.8 * rounds))}")
     return attack + one_of(rng, *[""] * 7, ":factor=10")
