@@ -12,7 +12,7 @@ SHAPE = (24, 40)
 
 
 def first_round(steps):
-    """Who is held back or cut to under half in one round, in which `steps` are the updates of a hidden layer."""
+    """Who is held back or cut to under half in one round. `steps` are the updates of a hidden layer."""
     sent = {"hidden": np.zeros(SHAPE), "last": np.zeros((2, 24))}
     replies = {client: ({**sent, "hidden": step.reshape(SHAPE)}, 100) for client, step in enumerate(steps)}
     ruling = Referee(seed=0).judge(1, sent, replies)

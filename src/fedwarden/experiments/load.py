@@ -1,9 +1,9 @@
 """The gRPC Grid under load: beside a SuperLink, with a large model, with a crowd, and over a long run."""
 
 import io
-import math
 import json
 import logging
+import math
 import resource
 import sys
 import time

@@ -97,6 +97,19 @@ def close_call(folder: Path, seed: int, whole: bool = False) -> Scenario:
     )
 
 
+def long_run(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """Honest clients, long after the model has learned what it can."""
+    rng = np.random.default_rng([seed, 12])
+    fixed = {
+        "clients": one_of(rng, 3, 4, 5, 5, 8, 10),
+        "skew": one_of(rng, "none", "none", 1.0, 0.1, 0.1, "shards"),
+    }
+    fixed |= {"rounds": int(between(rng, 40, 160)), "steps": between(rng, 3, 8), "pace": between(rng, 1, 4)}
+    return draw(
+        folder, seed, (("digits", "mlp"), ("digits", "mlp"), ("points", "mlp")), "long converged", **fixed
+    )
+
+
 def ward(folder: Path, seed: int, whole: bool = False) -> Scenario:
     """A few hospitals with many ECG strips each, whose long rounds show what short ones hide."""
     rng = np.random.default_rng([seed, 11])

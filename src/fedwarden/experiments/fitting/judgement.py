@@ -19,7 +19,7 @@ Played = Sequence[tuple[Scenario, Recording]]
 RATES = {
     "honest clients ever excluded": 0.001,
     "unlike clients ever excluded": 0.005,
-    "honest updates bounded by the odds": 0.04,
+    "honest updates bounded by the odds": 0.03,
     "honest updates bounded by length": 0.01,
     "unlike clients ever held back": 0.01,
 }
@@ -67,7 +67,7 @@ def _importance(scenario: Scenario, recording: Recording) -> np.ndarray:
     """Each federation counts about alike, and an attack's first rounds the most: they decide the harm."""
     honest, poison = recording.kinds == HONEST, recording.kinds == POISON
     weights = np.where(poison, 1 + 4 / recording.ages, 1 + 1 / recording.ages)
-    weights[honest] *= 40 / max(100, honest.sum())
+    weights[honest] *= max(40, scenario.rounds) / max(100, honest.sum())
     weights[poison] *= 15 / max(25, poison.sum())
     weights[_unlike(scenario, recording) & honest] = 30 / max(30, scenario.rounds)
     return weights * (recording.kinds != UNCLEAR)
