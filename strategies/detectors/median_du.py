@@ -8,7 +8,7 @@ import numpy as np
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import Evidence
 from fedwarden.strategies.detectors.geometry import TINY, length, median
-from fedwarden.strategies.updates import FEWEST_TO_JUDGE, Updates
+from fedwarden.strategies.updates import Updates
 
 _SETTLED = 0.2
 """The usual update counts as at least this share of the run's longest: five times tiny is harmless."""
@@ -24,9 +24,8 @@ class MedianDU:
 
     def score(self, state: State, updates: Updates) -> tuple[State, dict[int, Evidence]]:
         found = updates.scan
-        moving = updates.peers & (found.norms > 0)
         measured = np.column_stack([found.norms, found.distances, found.peaks])
-        usual = median(measured[moving if moving.sum() >= FEWEST_TO_JUDGE else updates.peers])
+        usual = median(measured[updates.peers])
         # Two rounds must agree on a new high, so that one wild round does not loosen the rest of the run.
         highest = np.maximum(state.get("highest", 0), np.minimum(usual, state.get("last", usual)))
         state.update(highest=highest, last=usual)

@@ -29,7 +29,7 @@ class Bars:
     longest: float
     """No update counts for more than this many usual lengths."""
     gross: float
-    """A ΔU of this many times the usual is suspect by itself."""
+    """A ΔU of this many times the usual, in an update as many times as long, is suspect by itself."""
 
 
 class Odds:

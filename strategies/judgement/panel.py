@@ -43,7 +43,7 @@ class Panel:
         self._last = [*([LiteralMedianDU(settings.literal_delta)] if settings.literal_delta else []), *own]
 
     def hear(self, updates: Updates) -> tuple[Updates, Hearing]:
-        """Also returns the updates, less the trust of those that a baseline rejected."""
+        """Also returns the updates, less the trust of those that a baseline rejected or that changed nothing."""
         hearing = Hearing({client: {} for client in updates.clients})
         for detector in self._first:
             evidence = self._ask(detector, updates, hearing)
@@ -52,6 +52,9 @@ class Panel:
         if len(updates.clients) < FEWEST_TO_JUDGE:
             hearing.notes.append(f"Warden cannot judge with fewer than {FEWEST_TO_JUDGE} clients in a round.")
         else:
+            moving = updates.trusted & (updates.norms > 0)
+            if FEWEST_TO_JUDGE <= moving.sum() < updates.trusted.sum():  # No change says nothing of training.
+                updates = replace(updates, trusted=moving)
             for detector in self._centre:
                 self._ask(detector, updates, hearing)
             # Directions compare only among clients that were sent the same model.

@@ -19,6 +19,8 @@ _VOUCHED = 0.3
 """The least for one that the coordinator vouches for: enough for the model to learn its data."""
 _RECOVERY = 2
 """A bound loosens by at most this factor a round: a planted backdoor soon looks like honest training."""
+_HARMLESS = 0.15
+"""An update under this share of the usual length is never suspect: it is mostly noise, and moves little."""
 (_CENTRE,) = names("centre")
 
 
@@ -79,7 +81,8 @@ def _weigh_length(case: Case, odds: Odds, size: float) -> None:
     # More steps take a client further, by about their root.
     found, allowance = case.evidence[_CENTRE], math.sqrt(max(1, size))
     case.length, case.allowed = math.exp(found.readings["length"]) / allowance, odds.bars.longest
-    case.why_bounded, limit = found.reason, odds.bars.gross * allowance
+    # The only holder of a class has a huge ΔU in that class's weights, but not an update as long.
+    case.why_bounded, limit = found.reason, odds.bars.gross * max(allowance, found.score / case.length)
     gross = f" That is over the threshold of {limit:.3g}." if found.score > limit else ""
     case.evidence[_CENTRE] = Evidence(found.score, limit, found.reason + gross)
 
@@ -91,6 +94,7 @@ def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray
     standing.allowed = allowed if allowed < bars.longest else None
     # One that is out has to look ordinary to come back, and not just a little less guilty.
     score, limit = value - bars.usual, (bars.bound if standing.votes.excluded else bars.accuse) - bars.usual
+    score = max(score, 0) if case.length > _HARMLESS else 0
     if score > limit or allowed < min(case.length, case.allowed):
         drivers = [name for name in odds.drivers(row) if name in case.evidence]
         # A gross ΔU has its own sentence already.
@@ -98,4 +102,4 @@ def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray
         case.why_bounded = " ".join(causes[:2])
     case.allowed = min(case.allowed, allowed)
     reason = f"{case.why_bounded} Its readings add up to {score:.1f} (threshold {limit:.1f})."
-    case.evidence[COMBINED] = Evidence(max(score, 0), limit, reason)
+    case.evidence[COMBINED] = Evidence(score, limit, reason)

@@ -9,7 +9,7 @@ from fedwarden.experiments.federations import yardstick
 from fedwarden.experiments.federations.federation import Federation, fedavg
 from fedwarden.experiments.federations.scenario import FITTED, SETTINGS, UNSEEN, draw
 from fedwarden.experiments.federations.trial import Trial, run_trial
-from fedwarden.experiments.fitting.corpus import close_call, scenario_for, ward
+from fedwarden.experiments.fitting.corpus import blatant, close_call, long_run, scenario_for, ward
 from fedwarden.experiments.fitting.judgement import fit_odds, set_bars
 from fedwarden.experiments.fitting.recording import HONEST, POISON, record
 from fedwarden.strategies.judgement.odds import FITTED as SHIPPED
@@ -19,7 +19,11 @@ DIGITS = (("digits", "mlp"),)
 
 
 def test_no_fit_meets_an_unseen_problem():
-    drawn = (kind(Path(), seed) for kind in (scenario_for, close_call, ward) for seed in range(200))
+    drawn = (
+        kind(Path(), seed)
+        for kind in (scenario_for, close_call, ward, long_run, blatant)
+        for seed in range(200)
+    )
     assert {(one.data, one.model) for one in drawn} == set(FITTED)
     data, models = map(set, zip(*FITTED, strict=True))
     assert all(one not in data or other not in models for one, other in UNSEEN)

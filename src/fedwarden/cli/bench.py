@@ -3,11 +3,11 @@
 import typer
 
 from fedwarden.cli import (
+    bench_audit,
     bench_defences,
     bench_ecg,
     bench_federations,
     bench_fit,
-    bench_fit_audit,
     bench_injection,
     bench_load,
     bench_overstatement,
@@ -28,7 +28,7 @@ def register(app: typer.Typer) -> None:
         bench_ecg,
         bench_federations,
         bench_fit,
-        bench_fit_audit,
+        bench_audit,
     ):
         module.register(bench)
     app.add_typer(bench, name="bench")

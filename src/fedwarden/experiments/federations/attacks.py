@@ -33,6 +33,9 @@ _SEARCHED = {"optimal-alie": collusion.optimal_alie, "optimal-ipm": collusion.op
 _ALTERED: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {
     "boost": lambda update, sent, strength: 10 * strength * update,
     "offset": lambda update, sent, strength: update + 2 * strength * np.sqrt(np.mean(update**2)),
+    "spike": lambda update, sent, strength: (
+        update + 10 * strength * np.abs(update).max() * (np.arange(len(update)) % 300 == 7)
+    ),
     "negate": lambda update, sent, strength: -2 * sent - update,
 }
 _NEED_CLASSES = ("flip-some", "clean-label", "backdoor", *_RELABELLED)

@@ -43,6 +43,7 @@ _ON_STRIPS = (
     "constant",
     "static",
 )
+_LOUD = ("offset", "offset", "spike", "boost", "sign-flip", "sign-flip", "noise", "constant")
 _CUT_SHORT = 0.85
 """The first rounds decide the harm, and many short federations teach more than a few long ones."""
 
@@ -108,6 +109,19 @@ def long_run(folder: Path, seed: int, whole: bool = False) -> Scenario:
     return draw(
         folder, seed, (("digits", "mlp"), ("digits", "mlp"), ("points", "mlp")), "long converged", **fixed
     )
+
+
+def blatant(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """Loud attacks on the simplest models, so that the odds keep rising where no honest client is found."""
+    rng = np.random.default_rng([seed, 13])
+    problems = (*[("bowl", "centre")] * 3, ("regression", "linear"), ("points", "linear"))
+    fixed = {"rounds": int(rng.integers(5, 25)), "steps": between(rng, 1, 4), "pace": between(rng, 1, 8)}
+    scenario = draw(folder, seed, problems, "alike", spread=one_of(rng, 1, 1, 3), **fixed)
+    attack = (
+        f"{one_of(rng, *_LOUD)}:strength={between(rng, 1, 20):.3g}" if seed % 3 else one_of(rng, *_OTHERS[5:])
+    )
+    attack += one_of(rng, "", "", "", f":start={rng.integers(2, scenario.rounds)}")
+    return scenario.model_copy(update={"attack": attack, "attackers": max(1, scenario.clients // 5)})
 
 
 def ward(folder: Path, seed: int, whole: bool = False) -> Scenario:

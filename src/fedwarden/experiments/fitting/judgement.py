@@ -17,8 +17,8 @@ from fedwarden.warden_settings import WardenSettings
 Played = Sequence[tuple[Scenario, Recording]]
 
 RATES = {
-    "honest clients ever excluded": 0.001,
-    "unlike clients ever excluded": 0.005,
+    "honest clients ever excluded": 0.002,
+    "unlike clients ever excluded": 0.02,
     "honest updates bounded by the odds": 0.03,
     "honest updates bounded by length": 0.01,
     "unlike clients ever held back": 0.01,
@@ -84,7 +84,7 @@ def set_bars(fitted: Mapping[str, Any], played: Played) -> dict[str, float]:
             values.append(found[rows][:30])
             lengths.append(recording.lengths[rows][:30])
             accusing.append(_excluded_up_to(found[rows]))
-            peaks.append(recording.peaks[rows].max())
+            peaks.append(np.minimum(recording.peaks, recording.lengths)[rows].max())
             unlike.append(_unlike(scenario, recording)[rows][0])
     ever, ever_unlike, by_odds, by_length, held = (1 - rate for rate in RATES.values())
     bars = Bars(

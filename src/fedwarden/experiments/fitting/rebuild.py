@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedwarden.experiments.federations.scenario import FITTED, Scenario
-from fedwarden.experiments.fitting.corpus import close_call, long_run, scenario_for, ward
+from fedwarden.experiments.fitting.corpus import blatant, close_call, long_run, scenario_for, ward
 from fedwarden.experiments.fitting.judgement import RATES, Played, fit_odds, set_bars
 from fedwarden.experiments.fitting.recording import Recording, record
 from fedwarden.experiments.fitting.trees import write_fitted
@@ -23,7 +23,12 @@ from fedwarden.warden_settings import WardenSettings
 
 STAGES = {
     "by chance": [(scenario_for, 10_000, 1200), (scenario_for, 20_000, 1180)],
-    "by the first fit": [(close_call, 50_000, 1200), (ward, 60_000, 500), (long_run, 80_000, 150)],
+    "by the first fit": [
+        (close_call, 50_000, 1200),
+        (ward, 60_000, 500),
+        (long_run, 80_000, 150),
+        (blatant, 100_000, 700),
+    ],
     "for the bars": [(scenario_for, 40_000, 200), (close_call, 70_000, 200), (long_run, 90_000, 40)],
 }
 """What draws the federations, the first seed and their number."""
