@@ -14,7 +14,6 @@ from fedwarden.state_file import State
 from fedwarden.strategies.admission import Admitted, Refused, admit
 from fedwarden.strategies.buffers import find_buffers, hold_to_peers
 from fedwarden.strategies.detectors.evidence import Detector
-from fedwarden.strategies.detectors.geometry import median
 from fedwarden.strategies.detectors.registry import names
 from fedwarden.strategies.judgement.ledger import Ledger
 from fedwarden.strategies.judgement.migrations import STATE_FORMAT, upgraded
@@ -23,7 +22,7 @@ from fedwarden.strategies.judgement.panel import COMBINED, Hearing, Panel
 from fedwarden.strategies.judgement.roll import Roll
 from fedwarden.strategies.judgement.standing import Standing
 from fedwarden.strategies.judgement.suspicion import Case, open_cases
-from fedwarden.strategies.judgement.weighing import cap_sizes, shortened
+from fedwarden.strategies.judgement.weighing import cap_sizes, relative_sizes, shortened
 from fedwarden.strategies.updates import Arrays, Updates
 from fedwarden.warden_settings import WardenSettings
 
@@ -199,9 +198,8 @@ class Referee:
             for finding in (evidence[name] for name in names("size") if name in evidence):
                 self._roll.audit(client, finding)
                 hearing.notes += [finding.reason] if finding.threshold is None else []
-        # Capped, so that a report alone buys little allowance.
-        sizes = np.array(cap_sizes([standing.audited_size for standing in standings]), float)
-        sizes = sizes / median(sizes) if self.settings.has("size-allowance") else np.ones_like(sizes)
+        sizes = relative_sizes([standing.audited_size for standing in standings])
+        sizes = sizes if self.settings.has("size-allowance") else np.ones_like(sizes)
         memory = self._panel.state.setdefault(COMBINED, {})
         return open_cases(
             self._odds, memory, hearing.evidence, self._roll.standings, sizes, updates.peers

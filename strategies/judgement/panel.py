@@ -43,7 +43,7 @@ class Panel:
         self._last = [*([LiteralMedianDU(settings.literal_delta)] if settings.literal_delta else []), *own]
 
     def hear(self, updates: Updates) -> tuple[Updates, Hearing]:
-        """Also returns the updates, less the trust of those that a baseline rejected or that changed nothing."""
+        """Also returns the updates, with no trust in those that a baseline rejected or that stood still."""
         hearing = Hearing({client: {} for client in updates.clients})
         for detector in self._first:
             evidence = self._ask(detector, updates, hearing)

@@ -10,6 +10,8 @@ from fedwarden.strategies.updates import Arrays
 
 _LARGEST = 5
 """One client in this many may attack, so that many of the largest must not hold a majority of the weight."""
+_ABSURD = 100
+"""Times the median size: ten times the largest honest client that the fit has met."""
 
 
 def shortened(model: Arrays, sent: Arrays, share: float) -> Arrays:
@@ -28,6 +30,12 @@ def cut(length: float, allowed: float) -> tuple[float, float]:
     pull = min(1, allowed / length)
     weight = max(pull, math.sqrt(min(1, allowed)))
     return pull / weight, weight
+
+
+def relative_sizes(sizes: Sequence[float]) -> np.ndarray:
+    """What a client's update is allowed for, as multiples of the median. A report alone buys little."""
+    capped = np.array(cap_sizes(sizes), float)
+    return np.where(np.array(sizes, float) > _ABSURD * np.median(sizes), 1, capped / np.median(capped))
 
 
 def cap_sizes(sizes: Sequence[float], largest: int | None = None) -> list[float]:
