@@ -33,6 +33,7 @@ class Case:
     """Of its update, in usual lengths for its size."""
     allowed: float = math.inf
     why_bounded: str = ""
+    overlong: bool = False
 
     @property
     def suspicion(self) -> float | None:
@@ -49,8 +50,8 @@ class Case:
 
     @property
     def gross(self) -> bool:
-        """Suspect by a test that needs no support."""
-        return any(self.evidence[name].suspect for name in self.voting if name != COMBINED)
+        """Suspect by a test that needs no support, or by the odds in an update that is too long as well."""
+        return any(self.evidence[name].suspect for name in self.voting if name != COMBINED or self.overlong)
 
 
 def open_cases(
@@ -81,6 +82,7 @@ def _weigh_length(case: Case, odds: Odds, size: float) -> None:
     # More steps take a client further, by about their root.
     found, allowance = case.evidence[_CENTRE], math.sqrt(max(1, size))
     case.length, case.allowed = math.exp(found.readings["length"]) / allowance, odds.bars.longest
+    case.overlong = case.length > odds.bars.longest
     # The only holder of a class has a huge ΔU in that class's weights, but not an update as long.
     case.why_bounded, limit = found.reason, odds.bars.gross * max(allowance, found.score / case.length)
     gross = f" That is over the threshold of {limit:.3g}." if found.score > limit else ""

@@ -98,7 +98,7 @@ def test_small_rounds_are_pooled_and_a_saved_state_goes_on_alike(tmp_path):
     assert resumed == StdNumDagmm().score(copy.deepcopy(state), rounds[3])[1]
 
 
-@pytest.mark.parametrize("scale", [0, 1e-30, 1e30])
+@pytest.mark.parametrize("scale", [0, 1e-30, 1e17])  # Larger values are refused before any detector.
 def test_extreme_updates_give_finite_energies(scale):
     rows = np.random.default_rng(0).normal(size=(15, 40))
     for scaled in (rows * scale, np.vstack([rows[:1] * scale, rows[1:]])):

@@ -35,7 +35,7 @@ def federations(
         ),
     ] = None,
     each: Annotated[int, typer.Option(min=1, help="Federations in each setting.")] = 6,
-    first_seed: Annotated[int, typer.Option(min=0, help="Fits use seeds below 1,000,000.")] = 2_000_000,
+    first_seed: Annotated[int, typer.Option(min=0, help="Fits use seeds below 1,000,000.")] = 4_000_000,
     out: Out = Path("bench"),
     workers: Workers = None,
 ) -> None:

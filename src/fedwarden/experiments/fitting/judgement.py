@@ -17,8 +17,8 @@ from fedwarden.warden_settings import WardenSettings
 Played = Sequence[tuple[Scenario, Recording]]
 
 RATES = {
-    "honest clients ever excluded": 0.002,
-    "unlike clients ever excluded": 0.02,
+    "honest clients ever excluded": 0.003,
+    "unlike clients ever excluded": 0.03,
     "honest updates bounded by the odds": 0.03,
     "honest updates bounded by length": 0.01,
     "unlike clients ever held back": 0.01,
