@@ -2,6 +2,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -16,6 +17,7 @@ from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.cli.demo_stage import describe, new_run_folder, server_settings, set_stage
 from fedwarden.cli.main import app
 from fedwarden.errors import FedwardenError
+from fedwarden.run_folder import RunFolder
 from fedwarden.settings import DemoSettings
 
 
@@ -154,3 +156,10 @@ def test_runs_of_the_same_second_get_folders_of_their_own(tmp_path):
 )
 def test_a_behaviour_is_described_as_it_is_typed(text):
     assert describe(BehaviourSettings.model_validate(text)) == text
+
+
+def test_no_real_source_is_accused_though_one_codes_few_diagnoses(real_data, tmp_path):
+    command = ["fedwarden", "demo", "--task=ecg12", f"--sites={real_data / 'twelve-lead'}", "--out=run"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    kinds = {event.kind for record in RunFolder(tmp_path / "run").rounds() for event in record.events}
+    assert not kinds & {"excluded", "overstated"}

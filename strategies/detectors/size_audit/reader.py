@@ -34,7 +34,10 @@ class Reader:
 
     def log_odds(self, inputs: Inputs) -> np.ndarray:
         """That each client overstates. `usual` is the median honest client's, and `bar` is calibrated."""
-        return _sum(self._guilt, inputs) + tail(inputs, self._knee)
+        # A site that lacks some labels or inputs leaves their weights alone, which must not accuse it.
+        ordinary = {name: np.zeros_like(inputs[name]) for name in ("reach.gap", "reach.deviations")}
+        odds = np.minimum(_sum(self._guilt, inputs), _sum(self._guilt, {**inputs, **ordinary}))
+        return odds + tail(inputs, self._knee)
 
     def log_size(self, inputs: Inputs) -> np.ndarray:
         """If it does, its true size, as a multiple of its report held to the peers' range. It errs low."""
@@ -44,7 +47,8 @@ class Reader:
         """The mark that adds most to one client's odds, in words."""
         gains = self._guilt.causes(np.array([inputs[name][row] for name in self._guilt.inputs]))
         gain = dict(zip(self._guilt.inputs, gains, strict=True)).get
-        return MARKS[max(MARKS, key=lambda mark: gain(f"{mark}.deviations", 0) + gain(f"{mark}.gap", 0))]
+        marks = (mark for mark in MARKS if mark != "reach")
+        return MARKS[max(marks, key=lambda mark: gain(f"{mark}.deviations", 0) + gain(f"{mark}.gap", 0))]
 
 
 def _sum(trees: Trees, inputs: Inputs) -> np.ndarray:
