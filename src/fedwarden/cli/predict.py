@@ -30,7 +30,6 @@ def predict(
 
     from fedwarden.tasks.ecg import predict as labelling
     from fedwarden.tasks.ecg.record_task import RecordTask
-    from fedwarden.tasks.ecg.wfdb_files import UnusableRecord
     from fedwarden.tasks.trained import open_trained
     from fedwarden.wire import printable
 
@@ -42,14 +41,7 @@ def predict(
         )
     if not as_json:
         typer.echo("For research only: this is not a medical device.", err=True)
-    for entry in entries:
-        try:
-            found = labelling.predict(trained, entry)
-        except UnusableRecord as error:
-            if not records.is_dir():
-                raise FedwardenError(f"{entry.path}: {error}") from error
-            skipped[entry.path] = str(error)
-            continue
+    for found in labelling.predict(trained, entries, skipped):
         if as_json:
             typer.echo(json.dumps(asdict(found)))
         elif isinstance(found, labelling.Diagnoses):
@@ -58,6 +50,8 @@ def predict(
             typer.echo(printable(f"{found.record}, lead {found.lead}"), err=not records.is_dir())
             _show_strips(found)
     for path, reason in skipped.items():
+        if not records.is_dir():
+            raise FedwardenError(f"{path}: {reason}")
         typer.echo(printable(f"Skipped {path}: {reason}"), err=True)
     if all(entry.path in skipped for entry in entries):
         raise FedwardenError(f"{records} holds no record that this model can read")

@@ -1,8 +1,10 @@
 """Labelling records with a trained model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -21,7 +23,8 @@ from fedwarden.tasks.listing import list_files
 from fedwarden.tasks.models import decide, logits
 from fedwarden.tasks.trained import Trained
 
-_BLOCK_STRIPS = 256
+_BLOCK_STRIPS, _BLOCK_RECORDS = 256, 64
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -71,15 +74,41 @@ def records_at(place: Path) -> tuple[list[Entry], dict[Path, str]]:
     raise FedwardenError(f"{place} does not exist, and is not a WFDB record: there is no {place.stem}.hea")
 
 
-def predict(trained: Trained, entry: Entry) -> Prediction | Diagnoses:
-    """Raises UnusableRecord."""
-    task, synthetic = trained.task, trained.summary.synthetic
+def predict(
+    trained: Trained, entries: Sequence[Entry], skipped: dict[Path, str]
+) -> Iterator[Prediction | Diagnoses]:
+    """A record that cannot be used goes into `skipped`, with the reason."""
+
+    def each(work: Callable[[Entry], Found], some: Sequence[Entry]) -> Iterator[Found]:
+        for entry in some:
+            try:
+                yield work(entry)
+            except UnusableRecord as error:
+                skipped[entry.path] = str(error)
+
+    if not isinstance(task := trained.task, Ecg12):
+        yield from each(partial(_label_strips, trained), entries)
+        return
+    for start in range(0, len(entries), _BLOCK_RECORDS):
+        block = entries[start : start + _BLOCK_RECORDS]
+        if read := list(each(lambda entry: (entry.name, read_resting(entry, task.rate).strips), block)):
+            yield from _diagnose(trained, task, *zip(*read, strict=True))
+
+
+def _diagnose(
+    trained: Trained, task: Ecg12, names: Sequence[str], strips: Sequence[np.ndarray]
+) -> Iterator[Diagnoses]:
+    """Many records go through the model at once, since one alone takes several times as long."""
+    scores, codes = logits(task, trained.model, np.concatenate(strips)), [d.codes[0] for d in task.diagnoses]
+    by_record = np.split(expit(scores), np.cumsum(list(map(len, strips)))[:-1])
+    for name, chances in zip(names, by_record, strict=True):
+        overall = np.where(task.passing, chances.max(0), chances.mean(0)).astype(float).round(6).tolist()
+        yield Diagnoses(name, trained.summary.synthetic, dict(zip(codes, overall, strict=True)))
+
+
+def _label_strips(trained: Trained, entry: Entry) -> Prediction:
+    task = trained.task
     assert isinstance(task, RecordTask)
-    if isinstance(task, Ecg12):
-        chances = expit(logits(task, trained.model, read_resting(entry, task.rate).strips))
-        overall = np.where(task.passing, chances.max(0), chances.mean(0)).tolist()
-        codes = (one.codes[0] for one in task.diagnoses)
-        return Diagnoses(entry.name, synthetic, {c: round(p, 6) for c, p in zip(codes, overall, strict=True)})
     lead, blocks = _one_lead(entry, task)
     strips: list[LabelledStrip] = []
     for block in blocks:
@@ -89,7 +118,7 @@ def predict(trained: Trained, entry: Entry) -> Prediction | Diagnoses:
         ):
             best = (None, None) if gap else (task.classes[said], round(float(chances[said]), 4))
             strips.append(LabelledStrip(len(strips) * STRIP_SECONDS, *best))
-    return Prediction(entry.name, lead, synthetic, strips)
+    return Prediction(entry.name, lead, trained.summary.synthetic, strips)
 
 
 def _one_lead(entry: Entry, task: RecordTask) -> tuple[str, Iterator[np.ndarray]]:
