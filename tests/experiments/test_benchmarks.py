@@ -64,4 +64,6 @@ def test_the_insider_stays_just_inside(real_data):
 def test_bench_speed_reports_every_strategy():
     command = ["fedwarden", "bench", "speed", "--clients=5", "--parameters=5000", "--rounds=2", "--json"]
     (row,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["results"]
-    assert all(row[key] > 0 for key in ("Warden", "FedAvg", "FedMedian", "MultiKrum", "peak_mb"))
+    assert all(
+        row[key] > 0 for key in ("Warden", "FedAvg", "FedMedian", "MultiKrum", "ByzFL TrMean", "peak_mb")
+    )

@@ -1,20 +1,23 @@
-"""`fedwarden bench speed`: a default Warden's whole `aggregate_train` beside Flower's own strategies."""
+"""`fedwarden bench speed`: a default Warden's whole `aggregate_train` beside its rivals'."""
 
 import logging
 import math
 import time
 import tracemalloc
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg, FedMedian, MultiKrum, Strategy
 
+from fedwarden.experiments.rivals import ByRule
+from fedwarden.experiments.rules import byzfl
 from fedwarden.server.local_grid import LocalGrid
 from fedwarden.strategies.flower.replies import to_record
 from fedwarden.strategies.warden import Warden
 
-RIVALS = ("FedAvg", "FedMedian", "MultiKrum")
+RIVALS = ("FedAvg", "FedMedian", "MultiKrum", "ByzFL TrMean")
 _RIVAL_SECONDS = 5
 """A rival keeps no state, so its rounds cost the same and it may stop after this long."""
 
@@ -26,29 +29,28 @@ def _strategies(clients: int) -> dict[str, Strategy]:
         "FedAvg": FedAvg(),
         "FedMedian": FedMedian(),
         "MultiKrum": MultiKrum(num_malicious_nodes=attackers, num_nodes_to_select=clients - attackers),
+        "ByzFL TrMean": ByRule(lambda updates, _, count: byzfl().TrMean(count)(updates), attackers),
     }
 
 
-def _shapes(parameters: int) -> dict[str, tuple[int, ...]]:
-    """A convolution and four dense layers, with about this many parameters."""
-    side = round(math.sqrt((parameters - 448) / 4))
-    shapes: dict[str, tuple[int, ...]] = {"conv.weight": (16, 3, 3, 3), "conv.bias": (16,)}
-    for layer in range(4):
-        shapes |= {f"dense{layer}.weight": (side, side - 1), f"dense{layer}.bias": (side,)}
-    return shapes
+def _shapes(parameters: int, arrays: int) -> dict[str, tuple[int, ...]]:
+    """Dense layers, each a matrix and a bias, with about this many parameters in all."""
+    side = max(2, round(math.sqrt(parameters / (arrays // 2))))
+    parts: dict[str, tuple[int, ...]] = {"weight": (side, side - 1), "bias": (side,)}
+    return {f"dense{layer}.{part}": shape for layer in range(arrays // 2) for part, shape in parts.items()}
 
 
 class _Bench:
     """Honest replies: a common step plus noise. They pass from client to client, so that no round repeats."""
 
-    def __init__(self, clients: int, parameters: int) -> None:
+    def __init__(self, clients: int, parameters: int, arrays: int) -> None:
         rng = np.random.default_rng(0)
 
         def near(model: dict[str, np.ndarray], reach: float) -> dict[str, np.ndarray]:
             return {k: v + reach * (rng.random(v.shape, np.float32) - 0.5) for k, v in model.items()}
 
         self._model = near(
-            {key: np.zeros(shape, np.float32) for key, shape in _shapes(parameters).items()}, 0.2
+            {key: np.zeros(shape, np.float32) for key, shape in _shapes(parameters, arrays).items()}, 0.2
         )
         centre = near(self._model, 0.01)
         self._records = [to_record(near(centre, 0.01)) for _ in range(clients)]
@@ -80,9 +82,9 @@ class _Bench:
         return peak
 
 
-def measure(clients: int, parameters: int, rounds: int) -> dict[str, float]:
+def measure(clients: int, parameters: int, arrays: int, rounds: int) -> dict[str, float]:
     """Mean milliseconds a round for each strategy, taking turns, and Warden's peak memory in MB."""
-    bench, strategies = _Bench(clients, parameters), _strategies(clients)
+    bench, strategies = _Bench(clients, parameters, arrays), _strategies(clients)
     times: dict[str, list[float]] = {name: [] for name in strategies}
     for round in range(1, rounds + 1):
         for name, strategy in strategies.items():
@@ -91,15 +93,19 @@ def measure(clients: int, parameters: int, rounds: int) -> dict[str, float]:
     return {
         "clients": clients,
         "parameters": parameters,
+        "arrays": arrays,
         **{name: 1000 * float(np.mean(seconds)) for name, seconds in times.items()},
         "peak_mb": bench.peak_bytes(Warden(FedAvg()), rounds) / 1e6,
         "updates_mb": clients * parameters * 4 / 1e6,
     }
 
 
-def sweep(clients: list[int], parameters: list[int], rounds: int) -> Iterator[dict[str, float]]:
+def sweep(
+    clients: list[int], parameters: list[int], arrays: list[int], rounds: int
+) -> Iterator[dict[str, float]]:
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    measure(5, 20_000, rounds)  # Loads or compiles the kernel, which happens once in a process.
-    for size in parameters:
-        for count in clients:
-            yield measure(count, size, rounds)
+    measure(
+        5, 20_000, 10, rounds
+    )  # Imports, and loads or compiles the kernel, which happens once in a process.
+    for size, pieces, count in product(parameters, arrays, clients):
+        yield measure(count, size, pieces, rounds)
