@@ -20,7 +20,7 @@ class Hospital:
             raise FedwardenError("this client has no examples to train on")
         self.task, self.examples, self.identity = task, train, identity
         self.model = build_model(task)
-        self._behaviour, self._behave = behaviour, _choose(behaviour)
+        self._behaviour, self._behave = behaviour, behaviour_for(behaviour)
         self._claimed_size = round(len(train) * behaviour.factor)
 
     def update(
@@ -35,7 +35,7 @@ class Hospital:
         return self._behave(turn), self._claimed_size
 
 
-def _choose(behaviour: BehaviourSettings) -> Callable[[Turn], Weights]:
+def behaviour_for(behaviour: BehaviourSettings) -> Callable[[Turn], Weights]:
     if behaviour.poisons:
         return Poisoner(behaviour)
     if behaviour.kind == "overstating":

@@ -7,6 +7,7 @@ from fnmatch import translate
 import numpy as np
 
 from fedwarden.strategies.admission import LARGEST_VALUE, Admitted, cast, is_moderate
+from fedwarden.strategies.detectors.geometry import median
 from fedwarden.strategies.updates import Arrays
 
 _NAMED = r".*((running|moving)_(mean|var)|num_batches_tracked|batch_stats|activation_post_process|fake_quant)"
@@ -109,12 +110,6 @@ def far_out(values: np.ndarray, sent: np.ndarray, signal: float, change: float) 
         limit = _COUNTER_REACH * max(step, usual, 1)
     # A mask's infinities must stay where most keep them, and a range's must go where most have learned it.
     return (distances > limit) | (wild != (2 * wild.sum(0) > len(values))).any(1)
-
-
-def median(values: np.ndarray) -> np.ndarray:
-    """Along the first axis. On a model's hundreds of small buffers `np.median` is mostly overhead."""
-    ordered = np.sort(values, 0)
-    return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
 
 
 def first_of(keys: Sequence[str]) -> str:

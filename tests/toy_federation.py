@@ -69,9 +69,7 @@ class Run:
                 for c in clients
             }
             ruling = self.referee.judge(number, self.model, replies)
-            if ruling.repair:
-                self.model = ruling.repair.model
-            elif ruling.models:
+            if ruling.models:
                 mean = sum(weight * ruling.models[c]["w"] for c, weight in ruling.weights.items())
                 self.model = {"w": mean.astype(np.float32)}
             self.records.append(ruling.record)

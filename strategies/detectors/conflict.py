@@ -8,7 +8,7 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import CannotJudge, Evidence
-from fedwarden.strategies.detectors.geometry import agreement, as_evidence, flat, length, unit
+from fedwarden.strategies.detectors.geometry import agreement, as_evidence, cosine, flat, length
 from fedwarden.strategies.updates import Updates
 
 _CORNER = 32, 96
@@ -25,12 +25,11 @@ class Conflict:
         for place, key in (("first", layers[0]), ("last", layers[-1])):
             moved, sent = updates.matrix(key, *_CORNER)
             rows, weights = flat(moved), sent.ravel()
-            units = unit(rows)
             readings |= {
-                f"{place}_discord": -agreement(unit(np.sign(rows)), updates.peers),
-                f"{place}_agreement": agreement(units, updates.peers),
-                f"{place}_growth": units @ unit(weights),
-                f"{place}_path": units @ unit(weights - state.setdefault(place, weights.copy())),
+                f"{place}_discord": -agreement(np.sign(rows), updates.peers),
+                f"{place}_agreement": agreement(rows, updates.peers),
+                f"{place}_growth": cosine(rows, weights),
+                f"{place}_path": cosine(rows, weights - state.setdefault(place, weights.copy())),
                 f"{place}_share": np.log(length(rows) / length(updates.sketches).astype(float)).clip(-9, 0),
             }
         return state, as_evidence(

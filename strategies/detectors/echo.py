@@ -8,8 +8,8 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import Evidence
-from fedwarden.strategies.detectors.geometry import agreement, as_evidence, length, unit
-from fedwarden.strategies.detectors.memory import recall, retain
+from fedwarden.strategies.detectors.geometry import agreement, as_evidence, cosine, length
+from fedwarden.strategies.detectors.memory import swap
 from fedwarden.strategies.updates import Updates
 
 
@@ -17,19 +17,22 @@ class Echo:
     name = "echo"
 
     def score(self, state: State, updates: Updates) -> tuple[State, dict[int, Evidence]]:
-        now = np.stack(np.broadcast_arrays(updates.sketches, updates.position), axis=1)
-        before, known = recall(state, updates.clients, now)
-        retain(state, updates.clients, now)
-        change, step = (now - before).swapaxes(0, 1)
-        units, changed, stepped = unit(updates.sketches), unit(change), unit(step)
-        changes, response = length(change).astype(float), np.vecdot(changed, stepped)
+        sketches, position = updates.sketches, updates.position
+        change, known = swap(state.setdefault("updates", {}), updates.clients, sketches)
+        step, _ = swap(
+            state.setdefault("models", {}), updates.clients, np.broadcast_to(position, change.shape)
+        )
+        steadiness = cosine(sketches, change)
+        np.subtract(sketches, change, out=change)
+        np.subtract(position, step, out=step)
+        changes, response = length(change).astype(float), cosine(change, step)
         readings = {
             "response": response,
             "stiffness": np.arcsinh(response * changes / length(step)),
-            "following": agreement(changed, updates.peers & known),
-            "steadiness": np.vecdot(units, unit(before[:, 0])),
-            "momentum": np.vecdot(units, stepped),
-            "change": np.arcsinh(changes / length(updates.sketches)),
+            "following": agreement(change, updates.peers & known),
+            "steadiness": steadiness,
+            "momentum": cosine(sketches, step),
+            "change": np.arcsinh(changes / length(sketches)),
         }
         return state, as_evidence(
             updates,

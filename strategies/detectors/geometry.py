@@ -9,13 +9,21 @@ TINY = 1e-30
 
 
 def length(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.vecdot(rows, rows)).clip(TINY)
+    return np.maximum(np.sqrt(np.vecdot(rows, rows)), TINY)
+
+
+def _inverse_length(rows: np.ndarray) -> np.ndarray:
+    """Zero for a row too short to have a direction."""
+    lengths = length(rows)
+    return (lengths > TINY) / lengths
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
-    """A row too short to have a direction becomes zero."""
-    lengths = length(rows)[..., None]
-    return rows / np.where(lengths > TINY, lengths, np.inf)
+    return rows * _inverse_length(rows)[..., None]
+
+
+def cosine(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.vecdot(rows, others) * _inverse_length(rows) * _inverse_length(others)
 
 
 def flat(rows: np.ndarray) -> np.ndarray:
@@ -24,21 +32,24 @@ def flat(rows: np.ndarray) -> np.ndarray:
 
 def others(rows: np.ndarray, peers: np.ndarray) -> np.ndarray:
     """For each row, the sum of the other `peers`."""
-    sums = np.repeat(rows[peers].sum(0, keepdims=True), len(rows), 0)
-    sums[peers] -= rows[peers]
-    return sums
+    counted = (rows.T * peers).T
+    return counted.sum(0) - counted
 
 
-def agreement(units: np.ndarray, peers: np.ndarray) -> np.ndarray:
-    """The cosine of each unit row with the sum of the other `peers`."""
-    total = peers.astype(units.dtype) @ units
-    along, own = units @ total, peers * np.vecdot(units, units)
-    return ((along - own) / np.sqrt((total @ total - 2 * peers * along + own).clip(1e-4))).clip(-1, 1)
+def agreement(rows: np.ndarray, peers: np.ndarray) -> np.ndarray:
+    """The cosine of each row with the sum of the other `peers`' directions."""
+    scales = _inverse_length(rows)
+    total = (peers * scales) @ rows
+    along, own = rows @ total * scales, peers & (scales > 0)
+    return ((along - own) / np.sqrt(np.maximum(total @ total - 2 * peers * along + own, 1e-4))).clip(-1, 1)
 
 
 def median(values: np.ndarray) -> np.ndarray:
     """Along the first axis, without NaN. On a round's few values NumPy's own is mostly overhead."""
-    ordered, count = np.sort(values, 0), np.sum(~np.isnan(values), 0, keepdims=True)
+    ordered = np.sort(values, 0)
+    if not np.isnan(ordered[-1]).any():
+        return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+    count = np.sum(~np.isnan(values), 0, keepdims=True)
     return np.take_along_axis(ordered, np.concatenate([(count - 1) // 2, count // 2]), 0).mean(0)
 
 

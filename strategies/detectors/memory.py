@@ -13,7 +13,7 @@ _MOST_BYTES, _MOST_CLIENTS = 8 << 20, 2000
 
 def recall(memory: State, clients: Sequence[int], like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each client's row, with zeros of the form of `like` for an unknown one, and which are known."""
-    rows, known = np.zeros_like(like), np.zeros(len(like), bool)
+    rows, known = np.zeros(like.shape, like.dtype), np.zeros(len(like), bool)
     for row, client in enumerate(clients):
         if (kept := memory.get(str(client))) is not None and kept.shape == like.shape[1:]:
             rows[row], known[row] = kept, True
@@ -29,9 +29,15 @@ def retain(memory: State, clients: Sequence[int], rows: np.ndarray) -> None:
         del memory[oldest]
 
 
+def swap(memory: State, clients: Sequence[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Retain `rows`, and recall those that they replace."""
+    earlier = recall(memory, clients, rows)
+    retain(memory, clients, rows)
+    return earlier
+
+
 def running_mean(memory: State, clients: Sequence[int], rows: np.ndarray, kept: float) -> np.ndarray:
     earlier, known = recall(memory, clients, rows)
-    means = rows.copy()
-    means[known] += kept * (earlier[known] - rows[known])
+    means = rows + ((earlier - rows).T * np.float32(kept * known)).T
     retain(memory, clients, means)
     return means

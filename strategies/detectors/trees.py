@@ -9,39 +9,58 @@ from typing import Any
 
 import numpy as np
 
+from fedwarden.strategies.compiled import compiled
+
+_LEAF = -1
+
 
 class Trees:
     def __init__(self, fitted: Mapping[str, Any]) -> None:
         self.inputs: list[str] = fitted["inputs"]
-        self._start, places = fitted["start"], {name: place for place, name in enumerate(self.inputs)}
-        nodes: list[tuple] = []
+        places, values, forks = {name: place for place, name in enumerate(self.inputs)}, [], []
 
         def add(tree: list) -> int:
-            as_fork: list = tree if tree[1:] else [*tree, self.inputs[0], 0, "low"]  # A leaf leads to itself.
-            value, name, limit, side, *branches = as_fork
-            low, high = map(add, branches) if branches else (len(nodes), len(nodes))
-            nodes.append((value, places[name], limit, low if side == "low" else high, low, high))
-            return len(nodes) - 1
+            if tree[1:]:
+                value, name, limit, side, *branches = tree
+                low, high = map(add, branches)
+                forks.append((places[name], low, high, low if side == "low" else high))
+            else:
+                value, limit = tree[0], 0
+                forks.append((_LEAF, 0, 0, 0))
+            values.append((value, limit))
+            return len(values) - 1
 
         self._roots = np.array([add(tree) for tree in fitted["trees"]])
-        self._values, self._places, self._limits, self._missing, self._low, self._high = map(
-            np.array, zip(*nodes, strict=True)
-        )
+        self._values, self._forks = np.array(values, float), np.array(forks)
+        self._start = fitted["start"] + self._values[self._roots, 0].sum()
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """The sum for each row of `inputs`, whose columns are in the order of `self.inputs`."""
-        return self._start + self._values[self._walk(inputs)[-1]].sum(1)
+        return self._start + self.causes(inputs).sum(1)
 
-    def causes(self, row: np.ndarray) -> np.ndarray:
-        """How much the forks on each input add to one row's sum."""
-        path = np.concatenate(self._walk(row[None]))
-        gains = np.diff(self._values[path], axis=0)
-        return np.bincount(self._places[path[:-1]].ravel(), gains.ravel(), len(self.inputs))
+    def causes(self, inputs: np.ndarray) -> np.ndarray:
+        """How much the forks on each input add to each row's sum."""
+        gains = np.zeros((len(inputs), len(self.inputs)))
+        _walk(
+            np.array(inputs, float, order="C").reshape(gains.shape),
+            self._roots,
+            self._forks,
+            self._values,
+            gains,
+        )
+        return gains
 
-    def _walk(self, inputs: np.ndarray) -> list[np.ndarray]:
-        path, rows = [np.tile(self._roots, (len(inputs), 1))], np.arange(len(inputs))[:, None]
-        while (self._low[at := path[-1]] != at).any():
-            seen = inputs[rows, self._places[at]]
-            onward = np.where(seen <= self._limits[at], self._low[at], self._high[at])
-            path.append(np.where(np.isnan(seen), self._missing[at], onward))
-        return path
+
+@compiled(fastmath=False)
+def _walk(
+    inputs: np.ndarray, roots: np.ndarray, forks: np.ndarray, values: np.ndarray, gains: np.ndarray
+) -> None:
+    for root in roots:
+        for row in range(len(inputs)):
+            at = root
+            while forks[at, 0] != _LEAF:
+                place = forks[at, 0]
+                seen = inputs[row, place]
+                onward = forks[at, 3 if np.isnan(seen) else 1 + int(seen > values[at, 1])]
+                gains[row, place] += values[onward, 0] - values[at, 0]
+                at = onward

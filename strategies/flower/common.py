@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fedwarden.strategies.admission import Refused, cast
-from fedwarden.strategies.buffers import median, tame
+from fedwarden.strategies.buffers import tame
+from fedwarden.strategies.detectors.geometry import median
 from fedwarden.strategies.flower.forms import model_record, sent_as
 from fedwarden.strategies.flower.replies import Reply
 from fedwarden.strategies.updates import Arrays

@@ -10,7 +10,8 @@ from itertools import compress
 import numpy as np
 
 from fedwarden.strategies.admission import cast, is_moderate
-from fedwarden.strategies.buffers import GAIN, REACH, far_out, first_of, length, median, rows
+from fedwarden.strategies.buffers import GAIN, REACH, far_out, first_of, length, rows
+from fedwarden.strategies.detectors.geometry import median
 from fedwarden.strategies.flower.common import Common
 from fedwarden.strategies.flower.forms import sent_as
 from fedwarden.strategies.flower.replies import Reply

@@ -13,7 +13,7 @@ from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import Evidence
 from fedwarden.strategies.detectors.geometry import median
 from fedwarden.strategies.detectors.trees import Trees
-from fedwarden.strategies.judgement.history import inputs_from
+from fedwarden.strategies.judgement.history import input_names, inputs_from
 
 FITTED = Path(__file__).with_name("fitted.json")
 
@@ -34,20 +34,26 @@ class Bars:
 
 class Odds:
     def __init__(self, fitted: Mapping[str, Any]) -> None:
-        self.bars, self._readings, self.trees = Bars(**fitted["bars"]), fitted["readings"], Trees(fitted)
+        self.bars, self._readings = Bars(**fitted["bars"]), [name.split(".") for name in fitted["readings"]]
+        self.trees = Trees({**fitted, "inputs": input_names(fitted["readings"])})
 
     def inputs(
         self, memory: State, heard: Mapping[int, Mapping[str, Evidence]], sizes: np.ndarray, peers: np.ndarray
     ) -> np.ndarray:
         """A row for each client. `sizes` are multiples of the median."""
-        rows = [
-            {f"{name}.{key}": value for name, one in evidence.items() for key, value in one.readings.items()}
-            for evidence in heard.values()
-        ]
-        table = np.array([[row.get(name, np.nan) for name in self._readings] for row in rows])
-        named = inputs_from(memory, list(heard), dict(zip(self._readings, table.T, strict=True)), peers)
-        named["size"] = np.log(sizes)
-        return np.column_stack([named[name] for name in self.trees.inputs]).astype(np.float32)
+        return inputs_from(memory, list(heard), self._table(heard), sizes, peers)
+
+    def _table(self, heard: Mapping[int, Mapping[str, Evidence]]) -> np.ndarray:
+        return np.array(
+            [
+                [
+                    one[name].readings.get(key, np.nan) if name in one else np.nan
+                    for name, key in self._readings
+                ]
+                for one in heard.values()
+            ],
+            np.float32,
+        )
 
     def of(self, clients: Sequence[int], inputs: np.ndarray) -> np.ndarray:
         """Log-odds. Most clients are honest, so where the median one looks guilty all are marked down."""
@@ -57,7 +63,7 @@ class Odds:
     def drivers(self, row: np.ndarray) -> list[str]:
         """The detectors that add the most to one client's odds, the strongest first."""
         totals: dict[str, float] = {}
-        for name, gain in zip(self.trees.inputs, self.trees.causes(row).tolist(), strict=True):
+        for name, gain in zip(self.trees.inputs, self.trees.causes(row[None])[0].tolist(), strict=True):
             detector = name.partition(".")[0]
             totals[detector] = totals.get(detector, 0) + gain
         return sorted((name for name in totals if totals[name] > 0), key=totals.__getitem__, reverse=True)

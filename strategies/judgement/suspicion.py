@@ -22,6 +22,7 @@ _RECOVERY = 2
 _HARMLESS = 0.15
 """An update under this share of the usual length is never suspect: it is mostly noise, and moves little."""
 (_CENTRE,) = names("centre")
+_SILENT = {*names("baseline"), *names("size")}
 
 
 @dataclass
@@ -71,9 +72,8 @@ def open_cases(
             if any(one.readings for name, one in heard[client].items() if name != _CENTRE):
                 _weigh_direction(cases[client], standings[client], odds, row, float(value))
     for case in cases.values():
-        silent = (*names("baseline"), *names("size"))
         case.voting = [
-            name for name, e in case.evidence.items() if e.threshold is not None and name not in silent
+            name for name, e in case.evidence.items() if e.threshold is not None and name not in _SILENT
         ]
     return cases
 

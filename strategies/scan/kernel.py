@@ -4,8 +4,6 @@ All leave-one-out medians of a coordinate follow from the two or three central v
 column. A sorting network, pruned to those outputs, finds them for many coordinates at once.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -14,16 +12,10 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from fedwarden.strategies.compiled import compiled
+
 LANES = 64
 """Coordinates sorted together: few enough that a hundred clients' worth stays in the first-level cache."""
-
-
-def _compiled(function: Callable[..., None]) -> Any:
-    """Kept on disk where numba finds a writable folder, and otherwise compiled in each process."""
-    compiled = numba.njit(nogil=True, fastmath=True)(function)
-    with suppress(RuntimeError):
-        compiled.enable_caching()
-    return compiled
 
 
 @lru_cache(maxsize=32)
@@ -68,7 +60,7 @@ def _order(_: Any, work: Any, low: Any, high: Any) -> Any:
     return numba.void(work, numba.intp, numba.intp), build
 
 
-@_compiled
+@compiled(fastmath=True)
 def find_medians(
     block: np.ndarray, width: int, rows: np.ndarray, network: np.ndarray, out: np.ndarray
 ) -> None:
@@ -100,7 +92,7 @@ def find_medians(
             out[3, at + lane] = half * (low + high)
 
 
-@_compiled
+@compiled(fastmath=True)
 def measure(
     block: np.ndarray,
     width: int,

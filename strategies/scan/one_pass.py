@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
@@ -37,28 +37,29 @@ class Scan:
 
 def scan(models: Sequence[_Arrays], origins: Sequence[_Arrays], reference: np.ndarray, seed: int) -> Scan:
     """Measure each `models[i] − origins[i]`, over the origins' keys, against the `reference` rows."""
-    lengths = {key: array.size for key, array in origins[0].items()}
-    width = min(SKETCH_WIDTH, sum(lengths.values()))
-    blocks = list(_blocks(lengths, width))
-    rng = np.random.default_rng(seed)
-    random_signs = rng.integers(2, size=4 * width, dtype=np.int8) * np.float32(2) - 1
-    signs = [
-        np.ones(width, np.float32),
-        *(random_signs[at:] for at in rng.integers(3 * width, size=len(blocks) - 1)),
-    ]
-    signed = list(zip(blocks, signs, strict=True))
+    width, signed = _plan(tuple((key, array.size) for key, array in origins[0].items()), seed)
     add_up = partial(_add_up, models, origins, reference, width)
-    if len(models) * len(blocks) < _WORTH_THREADS:
+    if len(models) * len(signed) < _WORTH_THREADS:
         parts = [add_up(signed)]
     else:
-        step = -(-len(blocks) // _PARTS)
+        step = -(-len(signed) // _PARTS)
         with ThreadPoolExecutor(min(_PARTS, os.cpu_count() or 1)) as pool:
-            parts = list(pool.map(add_up, (signed[at : at + step] for at in range(0, len(blocks), step))))
+            parts = list(pool.map(add_up, (signed[at : at + step] for at in range(0, len(signed), step))))
     totals = np.stack([totals for _, totals in parts])
     norms, distances, _ = np.sqrt(totals.sum(0)).T
     return Scan(
         norms, distances, totals[:, :, 2].max(0), *reduce(operator.iadd, (sketches for sketches, _ in parts))
     )
+
+
+@lru_cache(maxsize=1)
+def _plan(lengths: tuple[tuple[str, int], ...], seed: int) -> tuple[int, list[tuple[_Block, np.ndarray]]]:
+    """The width of a sketch, and each block with its signs."""
+    width = min(SKETCH_WIDTH, sum(length for _, length in lengths))
+    blocks, rng = list(_blocks(dict(lengths), width)), np.random.default_rng(seed)
+    random_signs = rng.integers(2, size=4 * width, dtype=np.int8) * np.float32(2) - 1
+    signs = (random_signs[at:] for at in rng.integers(3 * width, size=len(blocks) - 1))
+    return width, list(zip(blocks, [np.ones(width, np.float32), *signs], strict=True))
 
 
 def _add_up(

@@ -9,8 +9,9 @@ from fedwarden.experiments.federations import yardstick
 from fedwarden.experiments.federations.federation import Federation, fedavg
 from fedwarden.experiments.federations.scenario import FITTED, SETTINGS, UNSEEN, draw
 from fedwarden.experiments.federations.trial import Trial, run_trial
-from fedwarden.experiments.fitting.corpus import blatant, close_call, long_run, scenario_for, ward
+from fedwarden.experiments.fitting.corpus import ON_WARDS
 from fedwarden.experiments.fitting.judgement import fit_odds, set_bars
+from fedwarden.experiments.fitting.rebuild import STAGES
 from fedwarden.experiments.fitting.recording import HONEST, POISON, record
 from fedwarden.strategies.judgement.odds import FITTED as SHIPPED
 from fedwarden.strategies.judgement.odds import Odds
@@ -19,17 +20,13 @@ DIGITS = (("digits", "mlp"),)
 
 
 def test_no_fit_meets_an_unseen_problem():
-    drawn = (
-        kind(Path(), seed)
-        for kind in (scenario_for, close_call, ward, long_run, blatant)
-        for seed in range(200)
-    )
-    assert {(one.data, one.model) for one in drawn} == set(FITTED)
-    data, models = map(set, zip(*FITTED, strict=True))
+    drawn = (kind(Path(), seed) for stage in STAGES.values() for kind, _, _ in stage for seed in range(200))
+    assert {(one.data, one.model) for one in drawn} == {*FITTED, *ON_WARDS}
+    data, models = map(set, zip(*FITTED, *ON_WARDS, strict=True))
     assert all(one not in data or other not in models for one, other in UNSEEN)
 
 
-@pytest.mark.parametrize("problem", sorted({*FITTED, *UNSEEN}), ids="-".join)
+@pytest.mark.parametrize("problem", sorted({*FITTED, *ON_WARDS, *UNSEEN}), ids="-".join)
 def test_every_problem_trains_alike_in_both_layouts(problem, real_data):
     small = {"clients": 3, "rounds": 2, "steps": 3}
     torch, keras = (
@@ -64,7 +61,7 @@ def test_a_small_fit_finds_a_plain_attack_in_federations_that_it_did_not_meet():
     odds = Odds(fitted)
     assert odds.bars.usual < odds.bars.accuse
     recording = record(scenarios[-1], fitted)
-    found = odds.trees(recording.of(fitted))
+    found = odds.trees(recording.inputs)
     assert found[recording.kinds == POISON].mean() > found[recording.kinds == HONEST].max()
 
 

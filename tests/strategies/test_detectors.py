@@ -68,8 +68,8 @@ def test_trees_as_text_give_the_fitted_odds_and_name_their_cause(tmp_path):
     trees = Trees(json.loads((tmp_path / "fitted.json").read_bytes()))
     inputs = x[:, ["abc".index(name) for name in trees.inputs]]
     np.testing.assert_allclose(trees(inputs), model.decision_function(x), atol=0.01)
-    assert trees.inputs[trees.causes(np.array([19.0, 3, 3])).argmax()] == "a"
-    assert trees.inputs[trees.causes(np.array([3, np.nan, 3])).argmax()] == "b"
+    assert trees.inputs[trees.causes(np.array([[19.0, 3, 3]])).argmax()] == "a"
+    assert trees.inputs[trees.causes(np.array([[3, np.nan, 3]])).argmax()] == "b"
 
 
 @given(seed=st.integers(0, 999), count=st.integers(3, 9))

@@ -10,6 +10,7 @@ import numpy as np
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.baselines.common import narrowed
 from fedwarden.strategies.detectors.evidence import CannotJudge, Evidence
+from fedwarden.strategies.detectors.geometry import unit
 from fedwarden.strategies.detectors.memory import recall, retain
 from fedwarden.strategies.updates import Updates
 
@@ -21,10 +22,8 @@ _ZERO_WEIGHT = 1 / (1 + math.exp(-0.5))
 
 def pardoned_similarity(histories: np.ndarray) -> np.ndarray:
     """Each row's highest cosine with another, scaled down where the other has a closer match of its own."""
-    histories = histories.astype(np.float64)
-    products = histories @ histories.T
-    lengths = np.sqrt(np.diag(products)).clip(1e-100)
-    cosines = products / np.outer(lengths, lengths)
+    directions = unit(histories)
+    cosines = (directions @ directions.T).astype(float)
     np.fill_diagonal(cosines, 0)
     closest = cosines.max(axis=1) + _EPSILON
     return (cosines * np.minimum(1, closest[:, None] / closest)).max(axis=1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fedwarden.strategies.detectors.geometry import median
 from fedwarden.strategies.detectors.size_audit.marks import LENGTHS, MARKS, MOST_PEERS
 from fedwarden.strategies.detectors.size_audit.profiles import Profiles
 
@@ -28,16 +29,16 @@ def compare(profiles: Profiles, prior: Mapping[str, Any]) -> tuple[dict[str, np.
     line at the size so held, and its `deviations` are from the line at the report.
     """
     sizes, marks, peers = profiles.sizes, profiles.marks, np.flatnonzero(profiles.peers)[:MOST_PEERS]
-    usual_slope = np.array(prior["slope"]) @ [1, *np.median(marks[peers], axis=0)[CONTEXT]]
+    usual_slope = np.array(prior["slope"]) @ [1, *median(marks[peers])[CONTEXT]]
     x, y, others = sizes[peers], marks[peers], np.arange(len(sizes))[:, None] != peers
 
     # Start from the prior's slopes and from medians, which a minority cannot bend from any distance.
     residuals = y - np.outer(x, usual_slope)
-    residuals -= np.median(residuals, axis=0)
-    scatter = np.hypot(np.median(np.abs(residuals), axis=0), prior["scatter"])
+    residuals -= median(residuals)
+    scatter = np.hypot(median(np.abs(residuals)), prior["scatter"])
     strangeness = np.square(residuals / scatter).mean(axis=1)
     for _ in range(_REFITS):
-        trust = 1 / (1 + (strangeness / _STRANGE / max(1, np.median(strangeness))) ** 4)
+        trust = 1 / (1 + (strangeness / _STRANGE / max(1, median(strangeness))) ** 4)
         sound = others & (trust >= 0.5)
         within = sizes.clip(np.where(sound, x, np.inf).min(axis=1), np.where(sound, x, -np.inf).max(axis=1))
         weights = others * trust / (1 + np.square((within[:, None] - x) / _FAR))

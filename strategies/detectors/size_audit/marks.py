@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 
 from fedwarden.state_file import State
-from fedwarden.strategies.detectors.memory import recall, retain
+from fedwarden.strategies.detectors.geometry import TINY, agreement, flat, length, median, others, unit
+from fedwarden.strategies.detectors.memory import swap
 from fedwarden.strategies.detectors.size_audit.blocks import cut
 from fedwarden.strategies.updates import Updates
 
@@ -45,27 +46,26 @@ MOST_PEERS = 64
 """More would hardly sharpen a covariance or a comparison."""
 _KEPT = 0.6
 """The share of earlier rounds in a covariance: enough for few clients, and it still follows the model."""
-_TINY, _COSINES = 1e-30, ("repetition", "agreement")
+_COSINES = ("repetition", "agreement")
 
 
 def measure(state: State, updates: Updates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each client's marks, whether it had the earlier update that they need, and whether it is a peer."""
     blocks = state["blocks"]
     changes, lengths = zip(*(_unit(cut(updates, block)) for block in blocks), strict=True)
-    peers = updates.trusted & (np.max(lengths, axis=0) > _TINY)
-    usual = np.median(np.array(lengths)[:, peers if peers.any() else ...], axis=1, keepdims=True)
-    length = np.log((lengths / usual).clip(_FLOOR, 1 / _FLOOR))
+    peers = updates.trusted & (np.max(lengths, axis=0) > TINY)
+    usual = median(np.array(lengths).T[peers if peers.any() else ...])[:, None]
+    relative = np.log((lengths / usual).clip(_FLOOR, 1 / _FLOOR))
     sample = np.random.default_rng([updates.seed, updates.round]).permutation(len(peers))[:MOST_PEERS]
     parts, pieces = zip(*map(partial(_read, sample, peers), blocks, changes), strict=True)
     departures, memory = np.hstack(pieces), state.setdefault("departures", {})
-    earlier, known = recall(memory, updates.clients, compact := departures.astype(np.float16))
-    retain(memory, updates.clients, compact)
+    earlier, known = swap(memory, updates.clients, departures.astype(np.float16))
     starts = np.cumsum([0, *(piece.shape[1] for piece in pieces[:-1])])
     repetition = np.add.reduceat(departures * earlier, starts, axis=1).T.clip(-1, 1)
 
     sizes = np.array([block["places"].size for block in blocks])
     by_block = {name: np.array([part[name] for part in parts]) for name in parts[0]}
-    by_block |= {"length": length, "repetition": repetition}
+    by_block |= {"length": relative, "repetition": repetition}
     mean = {name: sizes @ values / sizes.sum() for name, values in by_block.items()}
     white = mean["length"] + mean["weak_share"]
     marks = mean | {
@@ -77,7 +77,7 @@ def measure(state: State, updates: Updates) -> tuple[np.ndarray, np.ndarray, np.
         "input_rank": by_block["rank"][0],
         "output_repetition": repetition[-1],
         "output_rank": by_block["rank"][-1],
-        "output_share": length[-1] + by_block["weak_share"][-1] - white,
+        "output_share": relative[-1] + by_block["weak_share"][-1] - white,
         "output_drift": by_block["drift"][-1],
     }
     marks |= {k: np.arctanh(marks[k] / (1 + _FLOOR)) for k in MARKS if k.endswith(_COSINES)}
@@ -91,14 +91,14 @@ def _read(sample: np.ndarray, peers: np.ndarray, block: State, parts: np.ndarray
     half = (raw.reshape(-1, width) @ right.T).reshape(raw.shape)
     left = _whitener(block, "rows", _unit(half[sample])[0].swapaxes(1, 2).reshape(-1, height))
     white, weak_share = _unit((left @ half).reshape(count, -1))
-    agreement, consensus = _agreement(white, peers)
-    departure = _unit(white - agreement[:, None] * consensus)[0].reshape(raw.shape)
+    along = np.vecdot(white, consensus := unit(others(white, peers)))
+    departure = unit(white - along[:, None] * consensus).reshape(raw.shape)
     gram = (departure @ departure.swapaxes(1, 2)).astype(float) * height
     flatness = np.linalg.slogdet((gram + _FLOOR * np.eye(height)) / (1 + _FLOOR))[1] / height
     return {
         "weak_share": np.log(weak_share.clip(_FLOOR)),
-        "agreement": agreement,
-        "raw_agreement": _agreement(raw.reshape(count, -1), peers)[0],
+        "agreement": along,
+        "raw_agreement": agreement(flat(raw), peers),
         "bulk": flatness / 2,
         "rank": -np.log(_FLOOR - flatness),
         "reach": -np.log(_FLOOR + (raw == 0).sum(axis=(1, 2)) / (height * width)),
@@ -109,22 +109,13 @@ def _read(sample: np.ndarray, peers: np.ndarray, block: State, parts: np.ndarray
 
 def _whitener(block: State, side: str, vectors: np.ndarray) -> np.ndarray:
     covariance = (vectors.T @ vectors).astype(float)
-    covariance *= len(covariance) / max(covariance.trace(), _TINY)
+    covariance *= len(covariance) / max(covariance.trace(), TINY)
     block[side] = _KEPT * block.get(side, covariance) + (1 - _KEPT) * covariance
     return np.linalg.inv(np.linalg.cholesky(block[side] + _FLOOR * np.eye(len(covariance)))).astype(
         np.float32
     )
 
 
-def _agreement(rows: np.ndarray, peers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's cosine with the sum of the other peers' rows, and that sum's direction."""
-    own = peers.astype(np.float32)
-    consensus = _unit(own @ rows - own[:, None] * rows)[0]
-    return np.einsum("ij,ij->i", rows, consensus), consensus
-
-
 def _unit(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each client's part scaled to length 1, and the lengths that they had."""
-    flat = parts.reshape(len(parts), -1)
-    lengths = np.sqrt(np.einsum("ij,ij->i", flat, flat)).clip(_TINY)
-    return (flat / lengths[:, None]).reshape(parts.shape), lengths
+    return unit(flat(parts)).reshape(parts.shape), length(flat(parts))

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import CannotJudge
+from fedwarden.strategies.detectors.geometry import median
 from fedwarden.strategies.detectors.memory import recall, retain
 from fedwarden.strategies.detectors.size_audit.blocks import FEWEST_WEIGHTS, choose_blocks, is_patterned
 from fedwarden.strategies.detectors.size_audit.marks import LENGTHS, MARKS, MOST_PEERS, measure
@@ -62,10 +63,10 @@ def _fold_in(state: State, clients: list, peers: np.ndarray, sizes: np.ndarray, 
     """A file is the count of its rounds, whether it is a peer, its mean log size, and its mean marks."""
     new = np.column_stack([np.ones(len(clients)), peers, sizes, marks])
     files, known = recall(state["files"], clients, new)
-    guess = np.outer(sizes - state.setdefault("size", np.median(sizes)), [name in LENGTHS for name in MARKS])
+    guess = np.outer(sizes - state.setdefault("size", median(sizes)), [name in LENGTHS for name in MARKS])
     files[~known, 2:] = np.column_stack([sizes, GROWTH * guess])[~known]
     # Marks drift as training goes on. What all share in a round is kept apart, so that the absent compare.
-    shared = np.median((marks - files[:, 3:])[peers], axis=0)
+    shared = median((marks - files[:, 3:])[peers])
     rounds = np.minimum(files[:, 0] + 1, np.where(np.abs(sizes - files[:, 2]) > NEW_REPORT, 2, _MEMORY))
     level = shared if state["level"] is None else state["level"]
     state["level"] = level + (shared - level) / rounds.max()

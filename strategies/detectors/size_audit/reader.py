@@ -45,7 +45,7 @@ class Reader:
 
     def cause(self, inputs: Inputs, row: int) -> str:
         """The mark that adds most to one client's odds, in words."""
-        gains = self._guilt.causes(np.array([inputs[name][row] for name in self._guilt.inputs]))
+        gains = self._guilt.causes(np.array([[inputs[name][row] for name in self._guilt.inputs]]))[0]
         gain = dict(zip(self._guilt.inputs, gains, strict=True)).get
         marks = (mark for mark in MARKS if mark != "reach")
         return MARKS[max(marks, key=lambda mark: gain(f"{mark}.deviations", 0) + gain(f"{mark}.gap", 0))]

@@ -11,6 +11,7 @@ from fedwarden.errors import FedwardenError
 from fedwarden.experiments.federations.chance import Rng, between, one_of
 from fedwarden.tasks.cifar10.task import Cifar10
 from fedwarden.tasks.ecg.first_edition import FirstSmallEcg
+from fedwarden.tasks.ecg.network import PER_MILLIVOLT
 from fedwarden.tasks.listing import list_files
 from fedwarden.tasks.shakespeare.roles import CHARACTERS, read_roles
 
@@ -94,7 +95,7 @@ def _mitbih(data: Path) -> Pool:
     strips = task.load(_folder(data, "mitbih", "mitdb")).train
     # Strips come in the order of their records, which are about equally long.
     sources = np.arange(len(strips)) * 48 // len(strips)
-    x = 4 * np.array(strips.x[:, None, : 5 * task.rate], np.float32)
+    x = PER_MILLIVOLT * np.array(strips.x[:, None, : 5 * task.rate], np.float32)
     return Pool(x, strips.y.astype(np.int64), len(task.classes), sources)
 
 
@@ -105,10 +106,10 @@ def _twelve_lead(data: Path) -> Pool:
 
     x, y, sources = [], [], []
     for header in sorted(_folder(data, "twelve-lead").glob("*/*.hea")):
-        record = wfdb.rdrecord(header.with_suffix(""), sampto=500)
-        signal = np.nan_to_num(record.p_signal).reshape(250, 2, 12).mean(1).T
+        record = wfdb.read_record(header.with_suffix(""), layout="uniform", stop=500)
+        signal = np.nan_to_num(record.signals.values).reshape(250, 2, 12).mean(1).T
         x.append(np.clip((signal - signal.mean(1, keepdims=True)) / (signal.std() or 1), -8, 8))
-        found = [code in " ".join(record.comments) for code in _RHYTHMS]
+        found = [code in " ".join(record.metadata.comments) for code in _RHYTHMS]
         y.append([*found, True].index(True))
         sources.append(header.parent.name)
     return Pool(np.array(x, np.float32), np.array(y), 4, np.unique(sources, return_inverse=True)[1])

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.client.behaviours.turn import Turn
-from fedwarden.client.hospital import _choose
+from fedwarden.client.hospital import behaviour_for
 from fedwarden.experiments.federations.chance import Rng, between, one_of
 from fedwarden.experiments.federations.problem import Problem, ProblemTurn
 from fedwarden.experiments.federations.scenario import Oddity
@@ -41,7 +41,7 @@ class Member:
         turn = ProblemTurn(
             problem, problem.network, self.examples, sent, settings, round, seed, self.identity
         )
-        self._behave = self._behave or _choose(self.behaviour)
+        self._behave = self._behave or behaviour_for(self.behaviour)
         reply = self._behave(turn)
         if not self.noise:
             return reply

@@ -8,6 +8,7 @@ from torch import nn
 
 from fedwarden.experiments.federations.chance import Rng, between, one_of
 from fedwarden.experiments.federations.data import Pool
+from fedwarden.tasks.ecg.network import PER_MILLIVOLT, EcgNet, Layer
 
 _EMBEDDING = 8
 
@@ -19,6 +20,13 @@ class _Centre(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.w.flatten() - x
+
+
+class _Shifted(nn.Module):
+    """Strips in millivolts and, in training, from a point in time that the batch decides."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.roll(int(1000 * x.sum()) * self.training, -1) / PER_MILLIVOLT
 
 
 class _Steps(nn.Module):
@@ -98,6 +106,17 @@ def _cnn(pool: Pool, rng: Rng, normalised: bool = False) -> Body:
     return layers, nn.Sequential(*layers).eval()(torch.from_numpy(pool.x[:1])).shape[1]
 
 
+def _ecg(pool: Pool, rng: Rng) -> Body:
+    first, width, hidden = one_of(rng, 8, 12, 16), one_of(rng, 16, 24), one_of(rng, 24, 32, 48)
+    layers = [
+        Layer(first, one_of(rng, 9, 12, 15), 3, 4),
+        Layer(width, 3, pool=3, groups=one_of(rng, 0, 0, 4)),
+    ]
+    network = EcgNet([*layers, Layer(width, 3)], hidden, 1)
+    del network.head[-1]
+    return [_Shifted(), network], hidden
+
+
 def _sequence(pool: Pool, rng: Rng, attends: bool) -> Body:
     first = nn.Embedding(pool.classes, _EMBEDDING) if pool.x.dtype.kind == "i" else _Steps()
     _, steps, inputs = first(torch.from_numpy(pool.x[:1])).shape
@@ -114,6 +133,7 @@ _BODIES: dict[str, Callable[[Pool, Rng], Body]] = {
     "linear": lambda pool, _: _flat(pool),
     "mlp": _mlp,
     "cnn": _cnn,
+    "ecg": _ecg,
     "batchnorm": lambda pool, rng: (_mlp if pool.x.ndim == 2 else _cnn)(pool, rng, normalised=True),
     "lstm": lambda pool, rng: _sequence(pool, rng, attends=False),
     "transformer": lambda pool, rng: _sequence(pool, rng, attends=True),

@@ -1,13 +1,15 @@
 """The federations that the judgement is fitted on: every hardship, often two at once, and every attack."""
 
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from fedwarden.experiments.federations.attacks import fits
 from fedwarden.experiments.federations.chance import Rng, between, one_of
-from fedwarden.experiments.federations.scenario import FITTED, SETTINGS, Scenario, draw
+from fedwarden.experiments.federations.scenario import FITTED, SETTINGS, Oddity, Scenario, draw
 
+ON_WARDS = (("mitbih", "ecg"),)
 _TRAINED = (
     *["flip-all", "sign-flip", "backdoor", "clean-label"] * 3,
     *("flip-some", "flip-some", "constant", "noise"),
@@ -37,12 +39,11 @@ _UNLIKE = (
 )
 _SKEWED = (*["dirichlet 0.1", "dirichlet 0.5"] * 3, "alike", "shards", "three clients")
 _QUIET = (*["flip-all:strength=1", "targeted"] * 3, *["backdoor:strength=1"] * 2, "next-label", "clean-label")
-_ON_STRIPS = (
-    *["backdoor:strength=1", "clean-label", "flip-all:strength=1"] * 3,
-    "flip-some",
-    "constant",
-    "static",
+_LASTING = (
+    *["backdoor:strength=1", "clean-label", "flip-all:strength=1", "flip-all", "flip-some", "static"] * 2,
+    *("constant", "constant:strength=1", "backdoor", "sign-flip:strength=1", "noise"),
 )
+_QUICK = tuple(one for one in FITTED if one[0] in ("digits", "points") and one[1] in ("mlp", "linear", "cnn"))
 _LOUD = ("offset", "offset", "spike", "boost", "sign-flip", "sign-flip", "noise", "constant")
 _CUT_SHORT = 0.85
 """The first rounds decide the harm, and many short federations teach more than a few long ones."""
@@ -78,16 +79,13 @@ def scenario_for(folder: Path, seed: int, whole: bool = False) -> Scenario:
 def close_call(folder: Path, seed: int, whole: bool = False) -> Scenario:
     """An unlike client, a quiet attack or both, on a model that trains fast: where the two sides meet."""
     rng = np.random.default_rng([seed, 10])
-    problems = tuple(
-        one for one in FITTED if one[0] in ("digits", "points") and one[1] in ("mlp", "linear", "cnn")
-    )
     unlike = whole or rng.random() < 0.4
     setting = one_of(rng, *(_UNLIKE if unlike else _SKEWED))
     fixed = {"steps": between(rng, 4, 10), "rounds": 30 if whole else int(rng.integers(10, 24))}
     scenario = draw(
         folder,
         seed,
-        problems,
+        _QUICK,
         setting,
         **fixed | ({"skew": "none"} if unlike and seed % 2 else {}) | SETTINGS[setting],
     )
@@ -127,11 +125,34 @@ def blatant(folder: Path, seed: int, whole: bool = False) -> Scenario:
 def ward(folder: Path, seed: int, whole: bool = False) -> Scenario:
     """A few hospitals with many ECG strips each, whose long rounds show what short ones hide."""
     rng = np.random.default_rng([seed, 11])
-    rounds, attack = 20 if whole else int(rng.integers(5, 11)), one_of(rng, *_ON_STRIPS)
-    fixed = {"clients": one_of(rng, 4, 5, 5, 6), "batch": 64, "epochs": 1, "steps": between(rng, 8, 18)}
-    scenario = draw(folder, seed, (("mitbih", "cnn"),), "by source", rounds=rounds, **fixed)
-    attack += one_of(rng, "", "", "", f":g=linear:ramp={rounds}")
-    return scenario if whole else scenario.model_copy(update={"attack": attack, "attackers": 1})
+    fixed = {"clients": one_of(rng, 4, 5, 5, 5, 6), "batch": one_of(rng, 32, 64), "epochs": 1}
+    fixed |= {"steps": between(rng, 8, 22), "rounds": int(rng.integers(16, 31))}
+    fixed |= {"spread": one_of(rng, 1, 2, 3, 3, 5), "final_rate": one_of(rng, 1, 0.05, 0.05)}
+    scenario = draw(folder, seed, ON_WARDS, "by source", **fixed)
+    return scenario if whole else _patiently(rng, scenario)
+
+
+def odd_ward(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """The same with no attacker, and one hospital that has its own equipment, settings or size."""
+    odd = one_of(np.random.default_rng([seed, 15]), *get_args(Oddity))
+    return ward(folder, seed, whole=True).model_copy(update={"odd": odd})
+
+
+def siege(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """Attacks that last. Without them a fit would learn that all is well late in a run."""
+    rng = np.random.default_rng([seed, 14])
+    setting, steps = one_of(rng, *_SKEWED, *_SKEWED, *_UNLIKE), between(rng, 4, 10)
+    fixed = {"rounds": int(rng.integers(25, 45)), "steps": steps, "clients": one_of(rng, 4, 5, 5, 6, 8, 10)}
+    return _patiently(rng, draw(folder, seed, _QUICK, setting, **fixed | SETTINGS[setting]))
+
+
+def _patiently(rng: Rng, scenario: Scenario) -> Scenario:
+    """With a fifth attacking: from the start, by a slow blend, or after an honest while."""
+    attack, slowly = one_of(rng, *_LASTING), f":g=linear:ramp={round(rng.uniform(0.5, 1) * scenario.rounds)}"
+    late = f":start={rng.integers(4, scenario.rounds - 6)}"
+    attack += one_of(rng, "", "", "", slowly, slowly, slowly, late)
+    attack += one_of(rng, *[""] * 9, ":factor=10")
+    return scenario.model_copy(update={"attack": attack, "attackers": max(1, scenario.clients // 5)})
 
 
 def _attack(rng: Rng, rounds: int) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from fedwarden.experiments.federations.scenario import Scenario
-from fedwarden.experiments.fitting.recording import HONEST, POISON, UNCLEAR, Recording, input_names
+from fedwarden.experiments.fitting.recording import HONEST, POISON, UNCLEAR, Recording
 from fedwarden.experiments.fitting.trees import as_text_form
+from fedwarden.strategies.judgement.history import input_names
 from fedwarden.strategies.judgement.odds import Bars, Odds
 from fedwarden.strategies.judgement.voting import Votes
 from fedwarden.warden_settings import WardenSettings
@@ -24,7 +25,9 @@ RATES = {
     "unlike clients ever held back": 0.01,
 }
 """What the bars are set for. Unlike clients have other inputs or settings, or a class of their own."""
-_TREES, _DEPTH = 300, 4
+_TREES, _DEPTH = 200, 6
+_ECG = 3
+"""A federation on the kind of network that hospitals train is slow to play, so each counts this often."""
 _RISING = (
     "median-du.length",
     "median-du.distance",
@@ -50,7 +53,7 @@ def fit_odds(played: Played, readings: Sequence[str]) -> dict[str, Any]:
         learning_rate=0.12,
         min_samples_leaf=60,
         l2_regularization=10,
-        max_features=0.25,
+        max_features=0.15,
         max_bins=31,
         monotonic_cst=[int(name.startswith(_RISING)) for name in names],
         early_stopping=False,
@@ -70,7 +73,7 @@ def _importance(scenario: Scenario, recording: Recording) -> np.ndarray:
     weights[honest] *= max(40, scenario.rounds) / max(100, honest.sum())
     weights[poison] *= 15 / max(25, poison.sum())
     weights[_unlike(scenario, recording) & honest] = 30 / max(30, scenario.rounds)
-    return weights * (recording.kinds != UNCLEAR)
+    return weights * (recording.kinds != UNCLEAR) * (_ECG if scenario.model == "ecg" else 1)
 
 
 def set_bars(fitted: Mapping[str, Any], played: Played) -> dict[str, float]:
@@ -78,7 +81,7 @@ def set_bars(fitted: Mapping[str, Any], played: Played) -> dict[str, float]:
     odds = Odds({**fitted, "bars": asdict(Bars(0, 0, 0, 0, 0))})
     values, lengths, accusing, peaks, unlike = [], [], [], [], []
     for scenario, recording in played:
-        found = odds.trees(recording.of(fitted))
+        found = odds.trees(recording.inputs)
         for client in set(recording.clients) - set(recording.clients[recording.kinds != HONEST]):
             rows = recording.clients == client
             values.append(found[rows][:30])

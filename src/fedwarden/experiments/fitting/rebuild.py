@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from fedwarden.experiments.federations.scenario import FITTED, Scenario
-from fedwarden.experiments.fitting.corpus import blatant, close_call, long_run, scenario_for, ward
+from fedwarden.experiments.fitting.corpus import (
+    ON_WARDS,
+    blatant,
+    close_call,
+    long_run,
+    odd_ward,
+    scenario_for,
+    siege,
+    ward,
+)
 from fedwarden.experiments.fitting.judgement import RATES, Played, fit_odds, set_bars
 from fedwarden.experiments.fitting.recording import Recording, record
 from fedwarden.experiments.fitting.trees import write_fitted
@@ -22,12 +31,14 @@ from fedwarden.strategies.updates import Updates
 from fedwarden.warden_settings import WardenSettings
 
 STAGES = {
-    "by chance": [(scenario_for, 10_000, 1200), (scenario_for, 20_000, 1180)],
+    "by chance": [(ward, 60_000, 200), (siege, 110_000, 300), (scenario_for, 10_000, 2200)],
     "by the first fit": [
-        (close_call, 50_000, 1200),
-        (ward, 60_000, 500),
+        (ward, 61_000, 260),
+        (odd_ward, 62_000, 40),
+        (siege, 111_000, 400),
+        (close_call, 50_000, 800),
         (long_run, 80_000, 150),
-        (blatant, 100_000, 700),
+        (blatant, 100_000, 500),
     ],
     "for the bars": [(scenario_for, 40_000, 200), (close_call, 70_000, 200), (long_run, 90_000, 40)],
 }
@@ -62,7 +73,7 @@ def rebuild(data: Path, out: Path, scale: float, workers: int | None) -> Path:
 def with_provenance(fitted: Mapping[str, Any], bars: Mapping[str, float], scale: float) -> dict[str, Any]:
     provenance = {
         "command": f"fedwarden bench fit judgement --scale {scale:g}",
-        "problems": sorted({", ".join(problem) for problem in FITTED}),
+        "problems": sorted({", ".join(problem) for problem in (*FITTED, *ON_WARDS)}),
         "seeds": {
             stage: [[draw.__name__, first, round(scale * count)] for draw, first, count in parts]
             for stage, parts in STAGES.items()

@@ -1,7 +1,8 @@
-"""Play one federation, and keep the inputs that the judgement had of each client in each round."""
+"""Play one federation, and keep the readings that the judgement had of each client in each round."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from fedwarden.experiments.federations.federation import Federation, refereed
 from fedwarden.experiments.federations.scenario import Scenario
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import Evidence
-from fedwarden.strategies.judgement.history import VIEWS
+from fedwarden.strategies.judgement.history import inputs_from
 from fedwarden.strategies.judgement.odds import Odds
 from fedwarden.strategies.referee import Referee
 from fedwarden.warden_settings import WardenSettings
@@ -24,8 +25,11 @@ HONEST, POISON, UNCLEAR = 0, 1, -1
 class Recording:
     """A row for each client in each round."""
 
-    inputs: np.ndarray
+    rounds: np.ndarray
     clients: np.ndarray
+    readings: np.ndarray
+    sizes: np.ndarray
+    peers: np.ndarray
     kinds: np.ndarray
     ages: np.ndarray
     """The rounds for which the client had been of its kind."""
@@ -33,13 +37,12 @@ class Recording:
     peaks: np.ndarray
     """Both for the client's size."""
 
-    def of(self, fitted: Mapping[str, Any]) -> np.ndarray:
-        """The inputs that a fit uses."""
-        return self.inputs[:, list(map(input_names(fitted["readings"]).index, fitted["inputs"]))]
-
-
-def input_names(readings: Sequence[str]) -> list[str]:
-    return [*(f"{reading}.{view}" for reading in readings for view in VIEWS), "rounds", "peers", "size"]
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        memory: State = {}
+        starts = np.flatnonzero(np.diff(self.rounds)) + 1
+        parts = (np.split(one, starts) for one in (self.clients, self.readings, self.sizes, self.peers))
+        return np.vstack([inputs_from(memory, *round) for round in zip(*parts, strict=True)])
 
 
 class _Recorder(Odds):
@@ -49,7 +52,7 @@ class _Recorder(Odds):
     """
 
     def __init__(self, fitted: Mapping[str, Any], federation: Federation) -> None:
-        super().__init__({**fitted, "inputs": input_names(fitted["readings"])})
+        super().__init__(fitted)
         self._federation, self._by_chance = federation, "provenance" not in fitted
         rng, count = np.random.default_rng([federation.scenario.seed, 8]), federation.scenario.clients
         self._patience = rng.geometric(0.3) - 1 if rng.random() < 0.75 else np.inf
@@ -62,14 +65,14 @@ class _Recorder(Odds):
     def inputs(
         self, memory: State, heard: Mapping[int, Mapping[str, Evidence]], sizes: np.ndarray, peers: np.ndarray
     ) -> np.ndarray:
-        inputs, self._kinds = super().inputs(memory, heard, sizes, peers), list[tuple[int, int]]()
-        for (client, evidence), size, row in zip(heard.items(), sizes, inputs, strict=True):
-            kind, centre, allowance = self._kind(client), evidence["median-du"], np.sqrt(max(1, size))
+        self._kinds = list[tuple[int, int]]()
+        for client, row, size, peer in zip(heard, self._table(heard), sizes, peers, strict=True):
+            kind, centre, allowance = self._kind(client), heard[client]["median-du"], np.sqrt(max(1, size))
             age = self._ages[client, kind] = self._ages.get((client, kind), 0) + 1
             self._kinds.append((kind, age))
-            length = np.exp(centre.readings["length"])
-            self.rows.append((row, client, kind, age, length / allowance, centre.score / allowance))
-        return inputs
+            length, peak = np.exp(centre.readings["length"]) / allowance, centre.score / allowance
+            self.rows.append((self.round, client, row, size, peer, kind, age, length, peak))
+        return super().inputs(memory, heard, sizes, peers)
 
     def of(self, clients: Sequence[int], inputs: np.ndarray) -> np.ndarray:
         if not self._by_chance:

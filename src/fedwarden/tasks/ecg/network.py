@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-_PER_MILLIVOLT = 4.0  # brings a typical strip to unit variance
+PER_MILLIVOLT = 4.0  # brings a typical strip to unit variance
 
 
 class Layer(NamedTuple):
@@ -43,7 +43,7 @@ class EcgNet(nn.Module):
         )
 
     def forward(self, strips: torch.Tensor) -> torch.Tensor:
-        channels_last = (strips * _PER_MILLIVOLT).reshape(len(strips), 1, -1, 1).permute(0, 3, 1, 2)
+        channels_last = (strips * PER_MILLIVOLT).reshape(len(strips), 1, -1, 1).permute(0, 3, 1, 2)
         found = self.features(channels_last)
         peaks = nn.functional.max_pool2d(found, (1, found.shape[3])).flatten(1)
         return self.head(torch.cat([found.mean((2, 3)), peaks], 1))
