@@ -14,6 +14,8 @@ from fedwarden.strategies.scan.one_pass import Scan, scan, sketch
 Arrays = Mapping[str, np.ndarray]
 FEWEST_TO_JUDGE = 3
 """Of two clients that differ, either may be the honest one."""
+_MOST_IN_MEDIAN = 255
+"""Beyond that a secret sample stands for the peers, since sorting costs more than in proportion."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ class Updates:
 
     @cached_property
     def scan(self) -> Scan:
-        return scan(self.models, self._sent, self.peers, self.seed)
+        reference, rng = self.peers.copy(), np.random.default_rng([self.seed, self.round])
+        reference[rng.permutation(np.flatnonzero(reference))[_MOST_IN_MEDIAN:]] = False
+        return scan(self.models, self._sent, reference, self.seed)
 
     @cached_property
     def position(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedwarden.strategies.scan.one_pass import SKETCH_WIDTH, scan, sketch
+from fedwarden.strategies.updates import Updates
 
 
 def flat(model):
@@ -69,3 +70,16 @@ def test_threads_give_the_plain_formulas_result():
         (abs(residual).max(), np.linalg.norm(residual)), rel=1e-4
     )
     np.testing.assert_allclose(found.sketches[0], sketch({"w": updates[0]}, 0), atol=1e-4)
+
+
+def test_in_a_crowd_a_secret_sample_of_the_trusted_gives_nearly_the_whole_median():
+    steps = np.random.default_rng(0).standard_normal((900, 50), np.float32)
+    trusted = np.arange(900) >= 400
+    steps[~trusted] += 10
+    sent, models = {"w": np.zeros(50, np.float32)}, [{"w": step} for step in steps]
+    first, second = (
+        Updates(1, range(900), np.ones(900), trusted, sent, models, seed).scan for seed in (1, 2)
+    )
+    exact = np.linalg.norm(steps - np.median(steps[trusted], axis=0), axis=1)
+    np.testing.assert_allclose(first.distances, exact, rtol=0.05)
+    assert not np.array_equal(first.distances, second.distances)
