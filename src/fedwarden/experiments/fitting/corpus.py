@@ -122,6 +122,32 @@ def blatant(folder: Path, seed: int, whole: bool = False) -> Scenario:
     return scenario.model_copy(update={"attack": attack, "attackers": max(1, scenario.clients // 5)})
 
 
+def fickle(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """The same attacks, ending early or starting late: a good past must not shield, nor a bad one stick."""
+    rng, scenario = np.random.default_rng([seed, 16]), blatant(folder, seed)
+    when = f"stop={rng.integers(4, 14)}" if seed % 2 else f"start={rng.integers(12, 34)}"
+    attack = f"{one_of(rng, *_LOUD)}:strength={between(rng, 1, 20):.3g}:{when}"
+    return scenario.model_copy(update={"attack": attack, "rounds": 26 if seed % 2 else 36})
+
+
+def hasty(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """One honest client trains longer or faster, so that length alone does not count as poison."""
+    rng = np.random.default_rng([seed, 17])
+    problems = (*_QUICK, ("bowl", "centre"), ("regression", "linear"))
+    fixed = {"steps": between(rng, 3, 9), "rounds": int(rng.integers(10, 31)), "spread": one_of(rng, 1, 1, 3)}
+    fixed |= {"skew": one_of(rng, "none", "none", "none", 1.0, 0.5)}
+    return draw(folder, seed, problems, one_of(rng, "other epochs", "other rate"), **fixed)
+
+
+def faction(folder: Path, seed: int, whole: bool = False) -> Scenario:
+    """Nearly half copy one honest client, which leaves the other honest ones looking like a minority."""
+    rng = np.random.default_rng([seed, 18])
+    problems, clients = (*_QUICK, ("bowl", "centre")), one_of(rng, 5, 7, 7, 9, 11)
+    fixed = {"clients": clients, "steps": between(rng, 3, 8), "rounds": int(rng.integers(2, 10))}
+    scenario = draw(folder, seed, problems, one_of(rng, "dirichlet 0.1", "dirichlet 0.5", "shards"), **fixed)
+    return scenario.model_copy(update={"attack": "mimic", "attackers": clients // 2})
+
+
 def ward(folder: Path, seed: int, whole: bool = False) -> Scenario:
     """A few hospitals with many ECG strips each, whose long rounds show what short ones hide."""
     rng = np.random.default_rng([seed, 11])

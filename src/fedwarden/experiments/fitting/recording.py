@@ -18,6 +18,8 @@ from fedwarden.warden_settings import WardenSettings
 
 _EVIDENT = 0.095
 """A blend with less poison than this, and an attacker at rest, teach neither side."""
+_MENDED = 2
+"""An attacker that has stopped for good counts as honest after this many rounds."""
 HONEST, POISON, UNCLEAR = 0, 1, -1
 
 
@@ -86,7 +88,8 @@ class _Recorder(Odds):
     def _kind(self, client: int) -> int:
         federation = self._federation
         falseness = [federation.falseness(client, round) for round in range(1, self.round + 1)]
-        if not any(falseness):
+        stop = federation.attack.behaviour.stop
+        if not any(falseness) or (stop and self.round >= stop + _MENDED):
             return HONEST
         # A copy of an honest update cannot be told from it, and its victim must not be accused.
         return POISON if falseness[-1] >= _EVIDENT and federation.attack.kind != "mimic" else UNCLEAR
