@@ -18,8 +18,10 @@ class Tilt:
     def score(self, state: State, updates: Updates) -> tuple[State, dict[int, Evidence]]:
         corners = [flat(updates.matrix(key, *_CORNER)[0]) for key in updates.layers[:2]]
         rows = np.hstack(corners or [updates.sketches[:, : np.prod(_CORNER)]])
-        apart = rows - rows[updates.peers].mean(0)
-        balance = np.sign(apart).mean(1)
+        apart = rows - (common := rows[updates.peers].mean(0))
+        # Where training moves all weights one way, going further along it is no push to one side.
+        (way,) = unit(common[None])
+        balance = np.sign(apart - np.outer((apart @ way).clip(0), way)).mean(1)
         directions = unit(updates.sketches[:, :: -(-updates.sketches.shape[1] // np.prod(_CORNER))])
         cosines = directions @ directions.T
         np.fill_diagonal(cosines, -1)
