@@ -57,3 +57,10 @@ def test_the_searching_attacks_move_their_rule():
     for craft in (optimal_alie, optimal_ipm):
         assert harm(craft(HONEST, 2, trimmed_mean)) > 3 * harm(HONEST.mean(0))
     np.testing.assert_array_equal(mimic(HONEST, 2), HONEST[0])
+
+
+def test_caf_ends_where_only_twins_are_left():
+    pytest.importorskip("byzfl")
+    updates = np.random.default_rng(0).normal(size=(10, 500)).astype(np.float32)
+    updates[6:] = -0.7 * updates[:6].mean(0)
+    np.testing.assert_allclose(RULES["ARC+CAF"](updates, SIZES, 4), updates[-1], atol=1e-5)

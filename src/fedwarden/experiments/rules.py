@@ -1,6 +1,7 @@
 """The rivals' aggregation rules, on plain arrays. All but FLAME are told the true number of attackers."""
 
 from collections.abc import Callable
+from itertools import repeat
 from types import ModuleType
 
 import numpy as np
@@ -68,9 +69,23 @@ def arc_caf(updates: np.ndarray, sizes: np.ndarray, attackers: int) -> np.ndarra
     outside = np.random.get_state()
     np.random.seed(0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        filtered = byzfl().CAF(tolerated)(clipped)
+        filtered = byzfl().CAF.__call__(_Impatient(tolerated), clipped)
     np.random.set_state(outside)
     return (clipped.mean(axis=0) if filtered is None else filtered).astype(updates.dtype)
+
+
+class _Impatient:
+    """Stands in for CAF's own object. Its loop can stall where the rows that are left are alike.
+
+    It reads `f` in every pass, and with none to filter gives the best mean that it has found.
+    """
+
+    def __init__(self, tolerated: int) -> None:
+        self._passes = repeat(tolerated, 1000)
+
+    @property
+    def f(self) -> int:
+        return next(self._passes, 0)
 
 
 def _arc(updates: np.ndarray, tolerated: int) -> np.ndarray:
