@@ -20,6 +20,22 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+# Tests that start a process, or train on real data, stay out of the quick part.
+QUICK = (
+    *("baselines/", "client/", "core/test_state_file", "ledger/test_ledger", "settings/"),
+    *("plugin/test_bad_replies", "plugin/test_pipelines", "plugin/test_evaluation", "plugin/test_npy"),
+    *("strategies/test_referee", "strategies/test_detectors", "strategies/test_weighing"),
+    *("strategies/test_scan", "strategies/test_migrations", "size_audit/test_comparison"),
+    *("tasks/test_ecg_labels", "tasks/test_figures", "tasks/test_patients", "transport/test_wire"),
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(QUICK) and "real_data" not in item.fixturenames:
+            item.add_marker("quick")
+
 
 @pytest.fixture(scope="session")
 def real_data():

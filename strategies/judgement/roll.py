@@ -44,6 +44,7 @@ class Roll:
         standing.vouched |= standing.votes.excluded or standing.unusual
         self._voted_out -= standing.votes.excluded
         standing.barred, standing.excluded_since, standing.votes = None, None, Votes()
+        standing.owed = 0
         self.events.append(Event(kind="readmitted", node_id=client, text=f"Readmitted by hand: {reason}"))
 
     def decide(

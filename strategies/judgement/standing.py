@@ -28,6 +28,8 @@ class Standing:
     """The last thing that was wrong with a reply."""
     allowed: float | None = None
     """The usual lengths that its last update could have, where suspicion set that."""
+    owed: int = 0
+    """The rounds for which its bound stays tight, whatever the odds."""
     bounded: int = 0
     """The rounds in which its update was cut or held back."""
     strain: int = 0

@@ -15,8 +15,8 @@ from fedwarden.strategies.judgement.standing import Standing
 
 _LEAST = 0.01
 """A suspect stays in the model, at this share of the usual length at the least."""
-_VOUCHED = 0.3
-"""The least for one that the coordinator vouches for: enough for the model to learn its data."""
+_ENOUGH = 0.3
+"""The model still learns a client's data at this share. One that the coordinator vouches for keeps it."""
 _RECOVERY = 2
 """A bound loosens by at most this factor a round: a planted backdoor soon looks like honest training."""
 _HARMLESS = 0.15
@@ -91,8 +91,7 @@ def _weigh_length(case: Case, odds: Odds, size: float) -> None:
 
 def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray, value: float) -> None:
     bars = odds.bars
-    allowed = min(math.exp(bars.bound - value), _RECOVERY * (standing.allowed or math.inf))
-    allowed = max(allowed, _VOUCHED if standing.vouched else _LEAST)
+    allowed = _bound(standing, math.exp(bars.bound - value))
     standing.allowed = allowed if allowed < bars.longest else None
     # One that is out has to look ordinary to come back, and not just a little less guilty.
     score, limit = value - bars.usual, (bars.bound if standing.votes.excluded else bars.accuse) - bars.usual
@@ -105,3 +104,11 @@ def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray
     case.allowed = min(case.allowed, allowed)
     reason = f"{case.why_bounded} Its readings add up to {score:.1f} (threshold {limit:.1f})."
     case.evidence[COMBINED] = Evidence(score, limit, reason)
+
+
+def _bound(standing: Standing, by_odds: float) -> float:
+    """A deep cut is owed again for as long as it lasted: one that the model follows soon looks honest."""
+    allowed = min(by_odds, _RECOVERY * (standing.allowed or math.inf), _ENOUGH if standing.owed else math.inf)
+    deep = by_odds < _ENOUGH and not (standing.excluded or standing.vouched)
+    standing.owed = standing.owed + 1 if deep else max(standing.owed - 1, 0)
+    return max(allowed, _ENOUGH if standing.vouched else _LEAST)

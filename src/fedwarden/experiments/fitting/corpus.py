@@ -135,8 +135,8 @@ def hasty(folder: Path, seed: int, whole: bool = False) -> Scenario:
     rng = np.random.default_rng([seed, 17])
     problems = (*_QUICK, ("bowl", "centre"), ("regression", "linear"))
     fixed = {"steps": between(rng, 3, 9), "rounds": int(rng.integers(10, 31)), "spread": one_of(rng, 1, 1, 3)}
-    fixed |= {"skew": one_of(rng, "none", "none", "none", 1.0, 0.5)}
-    return draw(folder, seed, problems, one_of(rng, "other epochs", "other rate"), **fixed)
+    skew = one_of(rng, "none", "none", "none", 1.0, 0.5)
+    return draw(folder, seed, problems, one_of(rng, "other epochs", "other rate"), skew=skew, **fixed)
 
 
 def faction(folder: Path, seed: int, whole: bool = False) -> Scenario:
@@ -151,7 +151,11 @@ def faction(folder: Path, seed: int, whole: bool = False) -> Scenario:
 def ward(folder: Path, seed: int, whole: bool = False) -> Scenario:
     """A few hospitals with many ECG strips each, whose long rounds show what short ones hide."""
     rng = np.random.default_rng([seed, 11])
-    fixed = {"clients": one_of(rng, 4, 5, 5, 5, 6), "batch": one_of(rng, 32, 64), "epochs": 1}
+    fixed: dict[str, float] = {
+        "clients": one_of(rng, 4, 5, 5, 5, 6),
+        "batch": one_of(rng, 32, 64),
+        "epochs": 1,
+    }
     fixed |= {"steps": between(rng, 8, 22), "rounds": int(rng.integers(16, 31))}
     fixed |= {"spread": one_of(rng, 1, 2, 3, 3, 5), "final_rate": one_of(rng, 1, 0.05, 0.05)}
     scenario = draw(folder, seed, ON_WARDS, "by source", **fixed)
