@@ -30,7 +30,7 @@ def require_flower() -> None:
     if Version(installed := version("flwr")) < Version(_OLDEST_FLOWER):
         raise FedwardenError(
             f"`fedwarden flower` needs Flower {_OLDEST_FLOWER}, and {installed} is installed: "
-            "run `pip install --upgrade 'flwr>=1.42,<1.43'`"
+            "run `pip install --upgrade 'flwr>=1.42,<1.48'`"
         )
 
 

@@ -93,6 +93,12 @@ class GrpcGrid(StandaloneGrid):
             self._enforce_roster()
             return {node.node_id: node.name for node in self._available()}
 
+    def get_node_ids(self) -> list[int]:
+        """Also those that still work on an instruction: Flower's loop gives up on any that is not here."""
+        with self._changed:
+            busy = {exchange.instruction.metadata.dst_node_id for exchange in self._exchanges.values()}
+            return sorted(busy.union(self.node_names()))
+
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         messages = list(messages)
         contents = {id(message.content): message.content for message in messages}
@@ -101,11 +107,11 @@ class GrpcGrid(StandaloneGrid):
             self._enforce_roster()
             return [self._push(message, bodies[id(message.content)]) for message in messages]
 
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+    def _take(self, ids: Iterable[str] | None) -> list[Message]:
         replies = []
         with self._changed:
             self._enforce_roster()
-            for message_id in message_ids:
+            for message_id in list(self._exchanges if ids is None else ids):
                 exchange = self._exchanges.get(message_id)
                 if exchange is None or exchange.outcome is None:
                     continue

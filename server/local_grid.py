@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from flwr.app import Message
 
-from fedwarden.flower_internals import StandaloneGrid
+from fedwarden.flower_internals import StandaloneGrid, set_message_id
 
 Node = Callable[[Message], Message | None]
 """Answers an instruction, or stays silent with None."""
@@ -25,12 +25,15 @@ class LocalGrid(StandaloneGrid):
         ids = []
         for message in sorted(messages, key=lambda message: message.metadata.dst_node_id):
             ids.append(uuid4().hex)
+            set_message_id(message, ids[-1])
             if (reply := self.nodes[message.metadata.dst_node_id](message)) is not None:
                 self._replies[ids[-1]] = reply
         return ids
 
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return [self._replies.pop(id) for id in message_ids if id in self._replies]
+    def _take(self, ids: Iterable[str] | None) -> list[Message]:
+        return [
+            self._replies.pop(id) for id in list(self._replies if ids is None else ids) if id in self._replies
+        ]
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         return self.pull_messages(self.push_messages(messages))

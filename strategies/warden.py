@@ -168,11 +168,17 @@ class _WatchedGrid(GuardedGrid):
             self._require_judged()
         self._round = number
 
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        return super().push_messages(self._watched(messages))
+
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        return super().send_and_receive(self._watched(messages), timeout=timeout)
+
+    def _watched(self, messages: Iterable[Message]) -> list[Message]:
         messages = list(messages)
         if self._round is None and any(one.metadata.message_type.startswith("train") for one in messages):
             self._require_judged()
-        return super().send_and_receive(messages, timeout=timeout)
+        return messages
 
     def _require_judged(self) -> None:
         if not self.judged:

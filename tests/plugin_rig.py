@@ -86,27 +86,27 @@ class Clients:
 
 
 class BareGrid:
-    """The least that Flower's loop needs: no message ids, no names, not even the base class."""
+    """The least that Flower's loop needs: instructions numbered in place, but no names and no base class."""
+
+    sent = 0
 
     def __init__(self, answer=None, nodes=NODES):
-        self.answer, self.nodes = answer or Clients(), list(nodes)
+        self.answer, self.nodes, self.replies = answer or Clients(), list(nodes), []
 
     def get_node_ids(self):
         return self.nodes
+
+    def push_messages(self, messages):
+        self.replies = self.send_and_receive(messages)
+        return [reply.metadata.reply_to_message_id for reply in self.replies]
+
+    def pull_messages(self, message_ids):
+        return self.replies
 
     def send_and_receive(self, messages, *, timeout=None):
         by_node = {message.metadata.dst_node_id: message for message in messages}
         replies = (self.answer(self.addressed(by_node[node])) for node in self.nodes if node in by_node)
         return [reply for reply in replies if reply is not None]
-
-    def addressed(self, instruction):
-        return instruction
-
-
-class NumberingGrid(BareGrid):
-    """Numbers instructions in place, as Flower's grids do."""
-
-    sent = 0
 
     def addressed(self, instruction):
         self.sent += 1

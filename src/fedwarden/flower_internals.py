@@ -21,7 +21,7 @@ except ImportError as error:
     # Warden itself works with older releases, so one of those may be installed.
     raise FedwardenError(
         f"fedwarden's own server, client and demo need a newer Flower than {version('flwr')}: "
-        "run `pip install --upgrade 'flwr>=1.42,<1.43'`"
+        "run `pip install --upgrade 'flwr>=1.42,<1.48'`"
     ) from error
 
 SERVER_NODE_ID = 1
@@ -59,6 +59,15 @@ class StandaloneGrid(Grid):
     @abstractmethod
     def node_names(self) -> Mapping[int, str]:
         """The nodes that can be reached now."""
+
+    @abstractmethod
+    def _take(self, ids: Iterable[str] | None) -> list[Message]:
+        """The replies that have come to these instructions, or to any."""
+
+    def pull_messages(
+        self, reply_to_message_ids: Iterable[str] | None = None, *, message_ids: Iterable[str] | None = None
+    ) -> list[Message]:
+        return self._take(message_ids if reply_to_message_ids is None else reply_to_message_ids)
 
     def set_run(self, run: Run) -> None:
         self._run = run

@@ -11,11 +11,20 @@ from flwr.common import Parameters
 from fedwarden.errors import FedwardenError
 from fedwarden.strategies.admission import Refused
 from fedwarden.strategies.flower.inner_state import is_flowers, layers, option
-from fedwarden.strategies.flower.replies import Metrics, Reply, credit, lend, to_parameters, to_record, views
+from fedwarden.strategies.flower.replies import (
+    NODE_LOST,
+    Metrics,
+    Reply,
+    credit,
+    lend,
+    to_parameters,
+    to_record,
+    views,
+)
 from fedwarden.strategies.updates import Arrays
 
 LOSS = "the loss"  # Its place among the metrics of a legacy evaluation.
-_UNREACHED = (3, 4, 5)  # The error codes with which a Grid answers for a node that it lost.
+_UNREACHED = (3, 4, NODE_LOST)  # The error codes with which a Grid answers for a node that it lost.
 _ONLY_READING = ("fedavg", "fedavgm", "fedadam", "fedyogi", "fedadagrad", "fedmedian", "multikrum")
 
 

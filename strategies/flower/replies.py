@@ -13,6 +13,8 @@ from fedwarden.strategies.admission import Refused
 from fedwarden.strategies.flower.npy import decode, encode
 from fedwarden.strategies.updates import Arrays
 
+NODE_LOST = 5
+"""Flower's error code for a node that went offline."""
 _NUMPY = "numpy.ndarray"
 _dtype_name = cache(str)
 
