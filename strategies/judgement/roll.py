@@ -55,14 +55,19 @@ class Roll:
         for client in worst_first:
             self._vote(round, client, cases[client])
         out = {client for client in cases if self.standings[client].votes.excluded} | set(rejected)
-        gross = [c for c in worst_first if cases[c].gross and c not in out and not self._spared(c)]
+        gross = [c for c in worst_first if self._is_gross(c, cases[c]) and c not in out]
         room = max(0, (len(cases) - 1) // 2 - len(out)) if self._settings.has("holding") else 0
-        held = dict.fromkeys(gross[:room], "") | dict(rejected)
+        held = {c: "" if cases[c].against else cases[c].why_bounded for c in gross[:room]} | dict(rejected)
         decided = {client: self._enter(round, client, cases[client], held.get(client)) for client in cases}
         return (
             {client: entry for client, (entry, _) in decided.items()},
             {client: kept for client, (entry, kept) in decided.items() if entry.status == "used"},
         )
+
+    def _is_gross(self, client: int, case: Case) -> bool:
+        """Straight after a suspect round, it is enough to be too long."""
+        relapsed = case.overlong and any(self.standings[client].votes.recent[-2:])
+        return (case.gross or relapsed) and not self._spared(client)
 
     def _spared(self, client: int) -> bool:
         standing = self.standings[client]

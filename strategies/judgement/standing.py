@@ -28,6 +28,8 @@ class Standing:
     """The last thing that was wrong with a reply."""
     allowed: float | None = None
     """The usual lengths that its last update could have, where suspicion set that."""
+    calm: int = 0
+    """The last rounds in a row, up to a few, in which the odds called for no cut."""
     owed: int = 0
     """The rounds for which its bound stays tight, whatever the odds."""
     bounded: int = 0

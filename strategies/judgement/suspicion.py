@@ -12,6 +12,7 @@ from fedwarden.strategies.detectors.registry import names
 from fedwarden.strategies.judgement.odds import Odds
 from fedwarden.strategies.judgement.panel import COMBINED
 from fedwarden.strategies.judgement.standing import Standing
+from fedwarden.strategies.judgement.voting import FAST_VOTES
 
 _LEAST = 0.01
 """A suspect stays in the model, at this share of the usual length at the least."""
@@ -19,6 +20,8 @@ _ENOUGH = 0.3
 """The model still learns a client's data at this share. One that the coordinator vouches for keeps it."""
 _RECOVERY = 2
 """A bound loosens by at most this factor a round: a planted backdoor soon looks like honest training."""
+_MILD = 0.5
+"""After some calm rounds, one cut that would leave more than this is waived: honest clients graze the bar."""
 _HARMLESS = 0.15
 """An update under this share of the usual length is never suspect: it is mostly noise, and moves little."""
 (_CENTRE,) = names("centre")
@@ -93,6 +96,9 @@ def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray
     bars = odds.bars
     allowed = _bound(standing, math.exp(bars.bound - value))
     standing.allowed = allowed if allowed < bars.longest else None
+    waived = standing.calm == FAST_VOTES and allowed > _MILD * case.length
+    standing.calm = 0 if allowed < case.length else min(standing.calm + 1, FAST_VOTES)
+    allowed = math.inf if waived else allowed
     # One that is out has to look ordinary to come back, and not just a little less guilty.
     score, limit = value - bars.usual, (bars.bound if standing.votes.excluded else bars.accuse) - bars.usual
     score = max(score, 0) if case.length > _HARMLESS else 0

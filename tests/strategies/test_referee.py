@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 from toy_federation import Bowl, Run, Softmax
 
 from fedwarden import Evidence, FedwardenError, Referee, WardenSettings
 from fedwarden.state_file import load_state, save_state
+from fedwarden.strategies.judgement.odds import FITTED, Odds
 
 TENFOLD = [100, 180, 320, 560, 1000]
 EQUAL = [100] * 5
@@ -109,6 +112,16 @@ def test_a_sleeper_gets_next_to_nothing_into_the_model():
 def test_a_gross_update_is_held_back_at_once():
     run = Run(Bowl(EQUAL, 100), update(lambda u, others: u + 10, during=lambda round: round > 6)).play(9)
     assert [entry.status for entry in run.entries(4)[5:]] == ["used", "held", "held", "excluded"]
+
+
+def test_only_a_calm_past_waives_a_cut_and_only_a_mild_one():
+    fitted = json.loads(FITTED.read_bytes())
+    odds, values = Odds(fitted), iter([0.3, -9, -9, -9, 0.3, 0.3, -9, -9, -9, 1.1])
+    odds.of = lambda clients, inputs: np.array([-9] * 4 + [odds.bars.bound + next(values)])
+    run = Run(Bowl(EQUAL, 100))
+    run.referee = Referee(seed=0, odds=odds)
+    cut = [number for number, entry in enumerate(run.play(10).entries(4), 1) if entry.reason]
+    assert cut == [1, 6, 10]
 
 
 def test_switching_on_and_off_does_not_help():
