@@ -134,6 +134,15 @@ def test_label_tables_as_people_save_them(ward, table):
     assert diagnoses(ward) == ["AF RBBB", "NSR", ""]
 
 
+@pytest.mark.parametrize(
+    "title",
+    ["ECG export, ward 4\n\n", "Cardiology;;\nFile;labels.xlsx;\n;;\n", ";Who;What\n", "# 12 May 2026\n"],
+)
+def test_lines_above_a_tables_headings_are_passed_over(ward, title):
+    (ward / "t.csv").write_text(title + "Record;Patient;Diagnoses\n001;a;AF, RBBB\n002;b;NSR\n003;b;LAD\n")
+    assert diagnoses(ward) == ["AF RBBB", "NSR", "LAD"]
+
+
 def test_the_table_of_challenge_2017_kept_outside_the_folder(ward, tmp_path):
     (table := tmp_path / "REFERENCE.csv").write_text("001,A\n002,N\n003,O\n")
     assert diagnoses(ward, labels=str(table)) == ["AF", "NSR", ""]

@@ -21,6 +21,7 @@ _PATIENT = re.compile(r"(patient|subject|pat)(id|no|nr|number|code)?|mrn|pid")
 _DIAGNOSES = re.compile(
     r"(first|second|third|ecg)?(dx|diagnos[ie]s|labels?|class(es)?|findings?|rhythm|snomed(ct)?|codes?)(codes?)?\d*"
 )
+_MOST_TITLE_LINES = 20
 _RECORD_SUFFIX = re.compile(r"\.(hea|dat|mat|dcm|dicom|edf)$")
 
 
@@ -66,7 +67,7 @@ def read_table(table: Path, names: Names, folder: str) -> list[tuple[Row, list[l
     lines = _lines(table)
     if not lines:
         return []
-    headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in lines[0][1]]
+    headings = [_heading(cell) for cell in lines[0][1]]
     if re.search(r"\d", first := lines[0][1][0]) or names.find(first, folder):
         headings = ["record", DIAGNOSES]
     else:
@@ -114,7 +115,7 @@ def _lines(table: Path) -> list[tuple[int, list[str]]]:
         raise FedwardenError(f"cannot read {table}: {error.strerror}") from None
     if "\0" in text:
         raise FedwardenError(f'{table} is not UTF-8 text: save it again as "CSV UTF-8"')
-    text = re.sub(r"(?i)\Asep=.\n", "\n", text)
+    text = _without_title(re.sub(r"(?i)\Asep=.\n", "\n", text))
     first = re.sub(r'"[^"]*"', "", text.lstrip().partition("\n")[0])
     # The first mark ends the first cell. A later one may part the diagnoses within a cell.
     mark = re.search(r"[,;\t]", first)
@@ -124,6 +125,23 @@ def _lines(table: Path) -> list[tuple[int, list[str]]]:
     except csv.Error as error:
         raise FedwardenError(f"{table}, line {reader.line_num}: {error}") from None
     return [(line, cells) for line, cells in lines if any(cells)]
+
+
+def _without_title(text: str) -> str:
+    """Blank the lines above the widest that has a heading for the records. Line numbers stay."""
+
+    def width(line: str) -> int:
+        cells = list(filter(None, map(_heading, re.split(r"[,;\t]", line))))
+        named = any(_RECORD.fullmatch(cell) and cell.startswith(_TELLING) for cell in cells)
+        return len(cells) if named and len(cells) > 1 and not re.search(r"\d", cells[0]) else 0
+
+    lines = text.split("\n", _MOST_TITLE_LINES + 1)
+    start = max(range(len(lines[: _MOST_TITLE_LINES + 1])), key=lambda index: width(lines[index]))
+    return "\n" * start + "\n".join(lines[start:])
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.lower())
 
 
 def _parts(name: str) -> list[str]:
