@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/fedwarden demo $(ARGS)
 
 test: $(VENV)/developing
-	PATH="$(abspath $(BIN)):$$PATH" pytest --numprocesses auto --dist loadfile $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" pytest --numprocesses auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/developing
 	$(BIN)/ruff check .
