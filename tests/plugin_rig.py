@@ -194,5 +194,6 @@ def run_legacy(strategy, rounds=4, attacker=None, tamper=None, cid=str, nodes=NO
     for node in nodes:
         manager.register(Proxy(cid(node), node, node == attacker, tamper))
     server = Server(client_manager=manager, strategy=strategy)
+    server.set_max_workers(1)  # Side by side in threads, one of these clients fails now and then.
     history, _ = server.fit(rounds, timeout=None)
     return dict(enumerate(common.parameters_to_ndarrays(server.parameters))), history
