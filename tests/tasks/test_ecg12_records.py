@@ -143,6 +143,11 @@ def test_lines_above_a_tables_headings_are_passed_over(ward, title):
     assert diagnoses(ward) == ["AF RBBB", "NSR", "LAD"]
 
 
+def test_a_row_that_says_ecg_is_not_taken_for_the_headings(ward):
+    (ward / "t.csv").write_text("ward,kind,id,dx\neast,ECG,001,AF\nwest,ECG,002,NSR\neast,ECG,003,LAD\n")
+    assert diagnoses(ward) == ["AF", "NSR", "LAD"]
+
+
 def test_the_table_of_challenge_2017_kept_outside_the_folder(ward, tmp_path):
     (table := tmp_path / "REFERENCE.csv").write_text("001,A\n002,N\n003,O\n")
     assert diagnoses(ward, labels=str(table)) == ["AF", "NSR", ""]

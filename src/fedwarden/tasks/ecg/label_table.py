@@ -130,13 +130,15 @@ def _lines(table: Path) -> list[tuple[int, list[str]]]:
 def _without_title(text: str) -> str:
     """Blank the lines above the widest that has a heading for the records. Line numbers stay."""
 
-    def width(line: str) -> int:
-        cells = list(filter(None, map(_heading, re.split(r"[,;\t]", line))))
-        named = any(_RECORD.fullmatch(cell) and cell.startswith(_TELLING) for cell in cells)
+    lines = text.split("\n", _MOST_TITLE_LINES + 1)
+
+    def width(index: int) -> int:
+        cells = list(filter(None, map(_heading, re.split(r"[,;\t]", lines[index]))))
+        # Further down, a bare "id" or "no" may be data.
+        named = any(_RECORD.fullmatch(cell) and (not index or cell.startswith(_TELLING)) for cell in cells)
         return len(cells) if named and len(cells) > 1 and not re.search(r"\d", cells[0]) else 0
 
-    lines = text.split("\n", _MOST_TITLE_LINES + 1)
-    start = max(range(len(lines[: _MOST_TITLE_LINES + 1])), key=lambda index: width(lines[index]))
+    start = max(range(min(len(lines), _MOST_TITLE_LINES + 1)), key=width)
     return "\n" * start + "\n".join(lines[start:])
 
 
