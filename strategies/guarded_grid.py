@@ -38,9 +38,9 @@ class GuardedGrid:
             instruction.metadata.ttl += secrets.SystemRandom().random()
         # Flower numbers the instructions in place, and gives no id for those that it failed to push.
         ids = list(self._grid.push_messages(instructions))
-        for message_id, instruction in ((one.metadata.message_id, copy(one)) for one in instructions):
+        for instruction in map(copy, instructions):
             instruction.content = RecordDict()  # A silent node must not keep a model alive.
-            self._asked[message_id] = instruction
+            self._asked[instruction.metadata.message_id] = instruction
         return ids
 
     def pull_messages(self, *args: Any, **kwargs: Any) -> list[Message]:
@@ -48,7 +48,7 @@ class GuardedGrid:
         if not self._guards:
             return list(self._grid.pull_messages(*args, **kwargs))
         ids = next((one for one in (*args, *kwargs.values()) if one is not None), self._asked)
-        return [reply for one in list(ids) if one in self._asked and (reply := self._pull(one))]
+        return [reply for one in self._unanswered(ids) if (reply := self._pull(one))]
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         if not self._guards:
@@ -58,8 +58,8 @@ class GuardedGrid:
         while True:
             replies += self.pull_messages(waiting)
             if pause == _LONGEST_PAUSE:
-                replies += self._give_up_on_lost_nodes(waiting)
-            waiting = [one for one in waiting if one in self._asked]
+                replies += self._give_up_on_lost_nodes(self._unanswered(waiting))
+            waiting = self._unanswered(waiting)
             if not waiting or time.monotonic() >= deadline:
                 return replies
             time.sleep(pause)
@@ -75,12 +75,13 @@ class GuardedGrid:
             del self._asked[message_id]
         return reply
 
+    def _unanswered(self, ids: Iterable[str]) -> list[str]:
+        return [one for one in dict.fromkeys(ids) if one in self._asked]
+
     def _give_up_on_lost_nodes(self, waiting: Iterable[str]) -> list[Message]:
-        nodes = {one: self._asked[one].metadata.dst_node_id for one in waiting if one in self._asked}
         present = set(self._grid.get_node_ids())
-        return [
-            self._fail(one, Error(NODE_LOST, "it is offline")) for one in nodes if nodes[one] not in present
-        ]
+        lost = [one for one in waiting if self._asked[one].metadata.dst_node_id not in present]
+        return [self._fail(one, Error(NODE_LOST, "it is offline")) for one in lost]
 
     def _fail(self, message_id: str, error: Error) -> Message:
         return Message(error, reply_to=self._asked.pop(message_id))

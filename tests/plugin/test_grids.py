@@ -95,7 +95,7 @@ def flowers_loop(strategy, grid):
     ],
 )
 def test_any_grid_gives_the_same_run(grid, loop):
-    warden = Warden(FedAvg(fraction_evaluate=0), seed=1)
+    warden = Warden(FedAvg(), seed=1)
     model = loop(warden, grid(Clients(ATTACKER)))
     assert excluded(warden) == [ATTACKER]
     assert_same(model, flowers_loop(FedAvg(), BareGrid(nodes=NODES[:-1])), 1e-5)
@@ -120,7 +120,7 @@ def posing(as_node, **fields):
     ],
 )
 def test_a_reply_that_names_an_honest_sender_counts_against_its_true_one(grid):
-    warden = Warden(FedAvg(fraction_evaluate=0), seed=1)
+    warden = Warden(FedAvg(), seed=1)
     run(warden, grid())
     assert excluded(warden) == [ATTACKER] and statuses(warden)[10] == "used"
 
