@@ -20,9 +20,10 @@ from fedwarden.strategies.judgement.migrations import STATE_FORMAT, upgraded
 from fedwarden.strategies.judgement.odds import Odds, shipped
 from fedwarden.strategies.judgement.panel import COMBINED, Hearing, Panel
 from fedwarden.strategies.judgement.roll import Roll
+from fedwarden.strategies.judgement.sizes import cap_sizes
 from fedwarden.strategies.judgement.standing import Standing
 from fedwarden.strategies.judgement.suspicion import Case, open_cases
-from fedwarden.strategies.judgement.weighing import cap_sizes, relative_sizes, shortened
+from fedwarden.strategies.judgement.weighing import shortened
 from fedwarden.strategies.updates import Arrays, Updates
 from fedwarden.warden_settings import WardenSettings
 
@@ -198,12 +199,9 @@ class Referee:
             for finding in (evidence[name] for name in names("size") if name in evidence):
                 self._roll.audit(client, finding)
                 hearing.notes += [finding.reason] if finding.threshold is None else []
-        sizes = relative_sizes([standing.audited_size for standing in standings])
-        sizes = sizes if self.settings.has("size-allowance") else np.ones_like(sizes)
-        memory = self._panel.state.setdefault(COMBINED, {})
-        return open_cases(
-            self._odds, memory, hearing.evidence, self._roll.standings, sizes, updates.peers
-        ), hearing
+        memory, grown = self._panel.state.setdefault(COMBINED, {}), self.settings.has("size-allowance")
+        cases = open_cases(self._odds, memory, hearing.evidence, self._roll.standings, updates.peers, grown)
+        return cases, hearing
 
     def _unheard(self, refusals: Mapping[int, str], absent: Sequence[int]) -> dict[int, ClientRound]:
         entries = {}

@@ -53,10 +53,13 @@ def median(values: np.ndarray) -> np.ndarray:
     return np.take_along_axis(ordered, np.concatenate([(count - 1) // 2, count // 2]), 0).mean(0)
 
 
-def as_evidence(updates: Updates, reason: str, **readings: np.ndarray) -> dict[int, Evidence]:
-    """The first reading is the score. NaN is one that could not be taken."""
-    table = np.column_stack(list(readings.values())).tolist()
+def as_evidence(
+    updates: Updates, reason: str, scores: np.ndarray | None = None, /, **readings: np.ndarray
+) -> dict[int, Evidence]:
+    """Without `scores`, the first reading is the score. NaN is a reading that could not be taken."""
+    table = np.column_stack(list(readings.values()))
+    scores = table[:, 0] if scores is None else scores.ravel()
     return {
-        client: Evidence(row[0], reason=reason, readings=dict(zip(readings, row, strict=True)))
-        for client, row in zip(updates.clients, table, strict=True)
+        client: Evidence(score, reason=reason, readings=dict(zip(readings, row, strict=True)))
+        for client, score, row in zip(updates.clients, scores.tolist(), table.tolist(), strict=True)
     }

@@ -10,6 +10,8 @@ from fedwarden.strategies.detectors.evidence import Evidence
 from fedwarden.strategies.detectors.geometry import TINY, length, median
 from fedwarden.strategies.updates import Updates
 
+LENGTHS = "length", "distance", "peak"
+"""The readings that are logs of a length, and so grow with the steps that a client takes."""
 _SETTLED = 0.2
 """The usual update counts as at least this share of the run's longest: five times tiny is harmless."""
 _NEGLIGIBLE = 1e-4

@@ -14,7 +14,7 @@ from fedwarden.records import Verdict
 from fedwarden.strategies.admission import LARGEST_VALUE
 from fedwarden.strategies.buffers import first_of
 from fedwarden.strategies.flower.replies import Metrics, Reply
-from fedwarden.strategies.judgement.weighing import cap_sizes
+from fedwarden.strategies.judgement.sizes import cap_sizes
 from fedwarden.warden_settings import WardenSettings
 
 _REACH = 20  # A model that is sure of every wrong answer has a cross-entropy of about this.

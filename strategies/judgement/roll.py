@@ -11,6 +11,8 @@ from fedwarden.strategies.judgement.voting import Votes
 from fedwarden.strategies.judgement.weighing import cut
 from fedwarden.warden_settings import WardenSettings
 
+_OUTWEIGHS = "It is larger than most, and its updates differ in direction from the rest."
+
 
 class Roll:
     """The tests presume an honest majority, so they never put out half of the clients."""
@@ -95,16 +97,19 @@ class Roll:
     def _enter(self, round: int, client: int, case: Case, held: str | None) -> tuple[ClientRound, float]:
         standing, was_unusual = self.standings[client], self.standings[client].unusual
         used = held is None and not standing.excluded
-        share, kept = cut(case.length, case.allowed) if used and self._settings.has("clipping") else (1, 1)
-        reasons = [held or "", *case.against]
+        clipping = used and self._settings.has("clipping")
+        share, kept = cut(case.length, case.allowed) if clipping else (1, 1)
+        why, reasons = case.why_bounded if share * kept < 1 else _OUTWEIGHS, [held or "", *case.against]
+        bounded = not used or share * kept < 1 or (clipping and case.outweighs)
+        kept = min(kept, case.weight) if clipping else kept
         if share * kept < 1:
-            standing.evidence = " ".join(case.against) or case.why_bounded
+            standing.evidence = " ".join(case.against) or why
             reasons = [standing.evidence, _describe_cut(share, kept, self._settings.mode == "enforce")]
         elif not (used or standing.excluded):
             standing.evidence = " ".join(filter(None, reasons))
             standing.remark = f"Round {round}: held back. {standing.evidence}"
         if not standing.excluded:
-            standing.count(bounded=not used or share * kept < 1)
+            standing.count(bounded)
         if standing.unusual and not was_unusual:
             self.events.append(Event(kind="unusual", node_id=client, text=" ".join(standing.why_unusual())))
         return ClientRound(

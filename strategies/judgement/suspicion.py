@@ -8,9 +8,11 @@ import numpy as np
 
 from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import Evidence
+from fedwarden.strategies.detectors.median_du import LENGTHS
 from fedwarden.strategies.detectors.registry import names
 from fedwarden.strategies.judgement.odds import Odds
 from fedwarden.strategies.judgement.panel import COMBINED
+from fedwarden.strategies.judgement.sizes import allowances
 from fedwarden.strategies.judgement.standing import Standing
 from fedwarden.strategies.judgement.voting import FAST_VOTES
 
@@ -24,6 +26,9 @@ _MILD = 0.5
 """After some calm rounds, one cut that would leave more than this is waived: honest clients graze the bar."""
 _HARMLESS = 0.15
 """An update under this share of the usual length is never suspect: it is mostly noise, and moves little."""
+_AT_ODDS = 0.1, 0.25
+"""Between these scores of conflict, a large client's advantage fades. Ordinary hospitals stay near 0."""
+_CONFLICT = "conflict"
 (_CENTRE,) = names("centre")
 _SILENT = {*names("baseline"), *names("size")}
 
@@ -38,6 +43,10 @@ class Case:
     allowed: float = math.inf
     why_bounded: str = ""
     overlong: bool = False
+    advantage: float = 1
+    """How many times as hard as an average client its size lets it pull."""
+    weight: float = 1
+    """The share of its weight that it keeps, where its size alone is held against it."""
 
     @property
     def suspicion(self) -> float | None:
@@ -53,6 +62,11 @@ class Case:
         return [self.evidence[name].reason for name in self.voting if self.evidence[name].suspect]
 
     @property
+    def outweighs(self) -> bool:
+        """It conflicts so much that most of its weight is cut."""
+        return self.weight < _MILD
+
+    @property
     def gross(self) -> bool:
         """Suspect by a test that needs no support, or by the odds in an update that is too long as well."""
         return any(self.evidence[name].suspect for name in self.voting if name != COMBINED or self.overlong)
@@ -63,17 +77,21 @@ def open_cases(
     memory: State,
     heard: Mapping[int, dict[str, Evidence]],
     standings: Mapping[int, Standing],
-    sizes: np.ndarray,
     peers: np.ndarray,
+    grown: bool,
 ) -> dict[int, Case]:
-    """`sizes` are the believed ones, as multiples of the median."""
+    """`grown` allows a larger client a longer update."""
     cases = {client: Case(evidence) for client, evidence in heard.items()}
     if all(_CENTRE in evidence and evidence[_CENTRE].readings for evidence in heard.values()):
-        inputs = odds.inputs(memory, heard, sizes, peers)
-        for client, size, row, value in zip(heard, sizes, inputs, odds.of(list(heard), inputs), strict=True):
-            _weigh_length(cases[client], odds, float(size))
+        lengths = np.array([evidence[_CENTRE].readings["length"] for evidence in heard.values()])
+        allowed = allowances([standings[client].audited_size for client in heard], lengths, peers, grown)
+        for case, growth, size, advantage in zip(cases.values(), *np.array(allowed).tolist(), strict=True):
+            _weigh_size(case, advantage)
+            _weigh_length(case, odds, growth, size)
+        inputs = odds.inputs(memory, heard, allowed.sizes, peers)
+        for client, row, value in zip(heard, inputs, odds.of(list(heard), inputs).tolist(), strict=True):
             if any(one.readings for name, one in heard[client].items() if name != _CENTRE):
-                _weigh_direction(cases[client], standings[client], odds, row, float(value))
+                _weigh_direction(cases[client], standings[client], odds, row, value)
     for case in cases.values():
         case.voting = [
             name for name, e in case.evidence.items() if e.threshold is not None and name not in _SILENT
@@ -81,20 +99,31 @@ def open_cases(
     return cases
 
 
-def _weigh_length(case: Case, odds: Odds, size: float) -> None:
-    # More steps take a client further, by about their root.
+def _weigh_size(case: Case, advantage: float) -> None:
+    """Size buys no say against the rest: a large client that the model follows soon looks honest."""
+    conflict = case.evidence[_CONFLICT].score if _CONFLICT in case.evidence else 0
+    case.advantage, case.weight = advantage, advantage ** -_between(conflict, *_AT_ODDS)
+
+
+def _weigh_length(case: Case, odds: Odds, growth: float, size: float) -> None:
     found, allowance = case.evidence[_CENTRE], math.sqrt(max(1, size))
-    case.length, case.allowed = math.exp(found.readings["length"]) / allowance, odds.bars.longest
+    readings = {name: value - math.log(growth) * (name in LENGTHS) for name, value in found.readings.items()}
+    case.length, case.allowed = math.exp(readings["length"]) / allowance, odds.bars.longest
     case.overlong = case.length > odds.bars.longest
     # The only holder of a class has a huge ΔU in that class's weights, but not an update as long.
-    case.why_bounded, limit = found.reason, odds.bars.gross * max(allowance, found.score / case.length)
+    case.why_bounded, limit = (
+        found.reason,
+        odds.bars.gross * max(growth * allowance, found.score / case.length),
+    )
     gross = f" That is over the threshold of {limit:.3g}." if found.score > limit else ""
-    case.evidence[_CENTRE] = Evidence(found.score, limit, found.reason + gross)
+    case.evidence[_CENTRE] = Evidence(found.score, limit, found.reason + gross, readings=readings)
 
 
 def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray, value: float) -> None:
     bars = odds.bars
-    allowed = _bound(standing, math.exp(bars.bound - value))
+    # The harder that a client can pull, the less doubt it takes to bound it.
+    levelled = max(1 / case.advantage, _ENOUGH) ** _between(value, bars.usual, bars.bound)
+    allowed = _bound(standing, math.exp(bars.bound - value) * levelled)
     standing.allowed = allowed if allowed < bars.longest else None
     waived = standing.calm == FAST_VOTES and allowed > _MILD * case.length
     standing.calm = 0 if allowed < case.length else min(standing.calm + 1, FAST_VOTES)
@@ -118,3 +147,8 @@ def _bound(standing: Standing, by_odds: float) -> float:
     deep = by_odds < _ENOUGH and not (standing.excluded or standing.vouched)
     standing.owed = standing.owed + 1 if deep else max(standing.owed - 1, 0)
     return max(allowed, _ENOUGH if standing.vouched else _LEAST)
+
+
+def _between(value: float, low: float, high: float) -> float:
+    """From 0 at `low` to 1 at `high`."""
+    return min(max(value - low, 0) / (high - low), 1)

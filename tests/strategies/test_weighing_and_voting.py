@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedwarden.strategies.judgement.sizes import cap_sizes
 from fedwarden.strategies.judgement.voting import Votes
-from fedwarden.strategies.judgement.weighing import cap_sizes, cut
+from fedwarden.strategies.judgement.weighing import cut
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from fedwarden.warden_settings import WardenSettings
 THRESHOLD = 4.8
 """Only a unit: scores are scaled so that the median honest client has 0 and the calibrated bar is here."""
 _RELEASE = THRESHOLD / 2
-"""While the report stands, a flag holds down to here, since marks blur once the model has settled."""
+"""Marks blur once the model has settled, so while the report stands a flag holds as far below the threshold
+as the score has been above it, down to here. One that only grazed the threshold does not stick."""
 _UNALIKE = np.log(1.5)
 """Lengths that differ by more than this, at one size, may come from other settings."""
 
@@ -53,7 +54,9 @@ class SizeAudit:
         was_flagged = np.log(sizes) > np.log(flagged_at) - NEW_REPORT
         evidence += (reader.log_odds(inputs) - reader.usual - evidence) / inputs["rounds"]
         scores = THRESHOLD * evidence / (reader.bar - reader.usual)
-        thresholds = np.where(was_flagged, _RELEASE, THRESHOLD)
+        peaks = state.setdefault("peaks", {})
+        highest = np.fmax(scores, np.where(was_flagged, [peaks.pop(str(c), np.inf) for c in clients], 0))
+        thresholds = np.where(was_flagged, (2 * THRESHOLD - highest).clip(_RELEASE, THRESHOLD), THRESHOLD)
         flat = (inputs["length.slope"] < GROWTH / 2) | fixed_steps
         # Updates like plain noise show only their length, and that only where peers of several sizes do.
         mute = (flat | (inputs["spread"] < 1)) & (not profiles.patterned)
@@ -65,6 +68,7 @@ class SizeAudit:
         retain(memory, clients, evidence[:, None])
         flagged_at = np.where(was_flagged, flagged_at, np.fmax(sizes, np.exp(profiles.sizes[: len(sizes)])))
         flags |= {str(clients[row]): [evidence[row], flagged_at[row]] for row in np.flatnonzero(flagged)}
+        peaks |= {str(clients[row]): float(highest[row]) for row in np.flatnonzero(flagged)}
 
         chances = np.where(flagged, 1, 1 / (1 + np.exp(-evidence - reader.usual)))
         estimates = sizes * (np.exp(within + reader.log_size(inputs)) / sizes).clip(max=1) ** chances

@@ -72,7 +72,7 @@ class _Recorder(Odds):
             kind, centre, allowance = self._kind(client), heard[client]["median-du"], np.sqrt(max(1, size))
             age = self._ages[client, kind] = self._ages.get((client, kind), 0) + 1
             self._kinds.append((kind, age))
-            length, peak = np.exp(centre.readings["length"]) / allowance, centre.score / allowance
+            length, peak = np.exp([centre.readings["length"], centre.readings["peak"]]) / allowance
             self.rows.append((self.round, client, row, size, peer, kind, age, length, peak))
         return super().inputs(memory, heard, sizes, peers)
 
