@@ -1,6 +1,7 @@
 FROM python:3.11-slim
 
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1 \
+    FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1
 
 # The default wheel would bring several gigabytes of CUDA libraries.
 RUN pip install --index-url https://download.pytorch.org/whl/cpu torch
@@ -13,8 +14,6 @@ RUN python -c "import tomllib; print(*tomllib.load(open('/src/pyproject.toml', '
 COPY . /src/
 RUN pip install --no-deps /src && useradd --uid 10001 --user-group --create-home fedwarden
 
-ENV FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 \
-    PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /home/fedwarden
 CMD ["fedwarden", "--help"]

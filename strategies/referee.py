@@ -5,9 +5,10 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from fedwarden.records import ClientRound, Event, RoundRecord, Verdict
 from fedwarden.state_file import State
@@ -29,6 +30,7 @@ from fedwarden.warden_settings import WardenSettings
 
 _DISTRUSTED = 0.25
 """A client that is bounded to less than this share of the usual length does not say what is usual."""
+_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,9 @@ class Referee:
         keys = [key for key in sent if sent[key].size and key not in buffers]
         trainable = {id(model): {key: model[key] for key in keys} for model in [sent, *own.values()]}
         starts = {client: trainable[id(own[client])] for client in admitted}
-        cases, hearing = self._hear(sent, trainable[id(sent)], starts, admitted)
+        # The matrices are small, and BLAS's idle threads would spin on the cores that the scan needs.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            cases, hearing = self._hear(sent, trainable[id(sent)], starts, admitted)
         entries, kept = self._roll.decide(round, cases, hearing.rejected)
         for client, reply in admitted.items():
             if said := [*reply.remarks, *filter(None, [(remarks or {}).get(client)])]:

@@ -25,7 +25,12 @@ QUICK = (
     *("baselines/", "client/", "core/test_state_file", "ledger/test_ledger", "settings/"),
     *("plugin/test_bad_replies", "plugin/test_pipelines", "plugin/test_evaluation", "plugin/test_npy"),
     *("strategies/test_referee", "strategies/test_detectors", "strategies/test_weighing"),
-    *("strategies/test_scan", "strategies/test_migrations", "size_audit/test_comparison"),
+    *(
+        "strategies/test_scan",
+        "strategies/test_sizes",
+        "strategies/test_migrations",
+        "size_audit/test_comparison",
+    ),
     *("tasks/test_ecg_labels", "tasks/test_figures", "tasks/test_patients", "transport/test_wire"),
 )
 

@@ -112,7 +112,7 @@ def evaluate(referee: Referee, exchange: Exchange, methods: Any, replies: Sequen
 
 def _admit(replies: Sequence[Reply], usual: Sequence[Reply]) -> Common:
     common = Common()
-    majority = {reply.client for reply in usual if 2 * len(usual) > len(usable(replies))}
+    majority = {reply.client for reply in usual} if 2 * len(usual) > len(usable(replies)) else set()
     # Where nothing is common to all, the fault is that of a minority, or else of the pipeline.
     for spared in (majority, set()):
         try:

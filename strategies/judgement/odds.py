@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,9 @@ class Bars:
 
 class Odds:
     def __init__(self, fitted: Mapping[str, Any]) -> None:
-        self.bars, self._readings = Bars(**fitted["bars"]), [name.split(".") for name in fitted["readings"]]
+        self.bars, self._readings = Bars(**fitted["bars"]), dict[str, list[str]]()
+        for detector, key in (name.split(".") for name in fitted["readings"]):
+            self._readings.setdefault(detector, []).append(key)
         self.trees = Trees({**fitted, "inputs": input_names(fitted["readings"])})
 
     def inputs(
@@ -44,16 +47,14 @@ class Odds:
         return inputs_from(memory, list(heard), self._table(heard), sizes, peers)
 
     def _table(self, heard: Mapping[int, Mapping[str, Evidence]]) -> np.ndarray:
-        return np.array(
-            [
-                [
-                    one[name].readings.get(key, np.nan) if name in one else np.nan
-                    for name, key in self._readings
-                ]
-                for one in heard.values()
-            ],
-            np.float32,
-        )
+        parts = []
+        for name, keys in self._readings.items():
+            read, missing = itemgetter(*keys), (np.nan,) * len(keys)
+            found = (one[name].readings if name in one else None for one in heard.values())
+            parts.append(
+                np.array([read(readings) if readings else missing for readings in found], np.float32)
+            )
+        return np.column_stack(parts)
 
     def of(self, clients: Sequence[int], inputs: np.ndarray) -> np.ndarray:
         """Log-odds. Most clients are honest, so where the median one looks guilty all are marked down."""

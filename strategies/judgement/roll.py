@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
-from fedwarden.records import ClientRound, Event, Score
+from fedwarden.records import ClientRound, Event
 from fedwarden.strategies.detectors.evidence import Evidence
 from fedwarden.strategies.judgement.standing import Standing
 from fedwarden.strategies.judgement.suspicion import Case
@@ -112,16 +113,17 @@ class Roll:
             standing.count(bounded)
         if standing.unusual and not was_unusual:
             self.events.append(Event(kind="unusual", node_id=client, text=" ".join(standing.why_unusual())))
+        scores: dict[str, Any] = {
+            name: {"value": one.score, "threshold": one.threshold}
+            for name, one in case.evidence.items()
+            if one.score == one.score  # NaN is a reading that could not be taken.
+        }
         return ClientRound(
             node_id=client,
             name=standing.shown_as(client),
             status="used" if used else "excluded" if standing.excluded else "held",
             reason=" ".join(filter(None, reasons)),
-            scores={
-                name: Score(value=one.score, threshold=one.threshold)
-                for name, one in case.evidence.items()
-                if one.score == one.score  # NaN is a reading that could not be taken.
-            },
+            scores=scores,
             suspicion=case.suspicion,
             reported_size=standing.reported_size,
             estimated_size=standing.estimate,

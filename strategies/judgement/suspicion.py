@@ -28,6 +28,8 @@ _HARMLESS = 0.15
 """An update under this share of the usual length is never suspect: it is mostly noise, and moves little."""
 _AT_ODDS = 0.1, 0.25
 """Between these scores of conflict, a large client's advantage fades. Ordinary hospitals stay near 0."""
+_SLIGHT = 0.8
+"""A cut that leaves more of the weight than this would change little, and is not made."""
 _CONFLICT = "conflict"
 (_CENTRE,) = names("centre")
 _SILENT = {*names("baseline"), *names("size")}
@@ -102,7 +104,8 @@ def open_cases(
 def _weigh_size(case: Case, advantage: float) -> None:
     """Size buys no say against the rest: a large client that the model follows soon looks honest."""
     conflict = case.evidence[_CONFLICT].score if _CONFLICT in case.evidence else 0
-    case.advantage, case.weight = advantage, advantage ** -_between(conflict, *_AT_ODDS)
+    weight = advantage ** -_between(conflict, *_AT_ODDS)
+    case.advantage, case.weight = advantage, weight if weight < _SLIGHT else 1
 
 
 def _weigh_length(case: Case, odds: Odds, growth: float, size: float) -> None:

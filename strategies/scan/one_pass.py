@@ -39,7 +39,7 @@ def scan(models: Sequence[_Arrays], origins: Sequence[_Arrays], reference: np.nd
     """Measure each `models[i] − origins[i]`, over the origins' keys, against the `reference` rows."""
     width, signed = _plan(tuple((key, array.size) for key, array in origins[0].items()), seed)
     add_up = partial(_add_up, models, origins, reference, width)
-    if len(models) * len(signed) < _WORTH_THREADS:
+    if len(signed) < _PARTS**2 or len(models) * len(signed) < _WORTH_THREADS:
         parts = [add_up(signed)]
     else:
         step = -(-len(signed) // _PARTS)

@@ -45,3 +45,9 @@ def test_nobody_is_accused_and_little_is_lost(setting, changes):
 def test_a_fifth_attacking_under_skew_costs_little(attack, keras):
     row = played("dirichlet 0.5", skew=0.5, attack=attack, attackers=2, keras=keras)
     assert row["excluded"] == 0 and row["lost"] <= 3
+
+
+def test_a_giant_that_holds_most_of_the_data_is_learned_from():
+    row = played("sizes hundredfold", spread=100, clients=4, optimizer="momentum", steps=5)
+    assert (row["excluded"], row["flagged"]) == (0, 0)
+    assert row["lost"] <= 1.5

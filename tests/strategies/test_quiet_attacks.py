@@ -14,6 +14,7 @@ def test_the_attacker_ends_excluded_and_no_other_ever_is(real_data, attack, roun
     assert result["success"]["backdoor"] < 0.15
 
 
-def test_a_large_label_flipper_that_was_long_bounded_cannot_take_the_model_late(real_data):
+@pytest.mark.parametrize("attack", ["flip-all", "flip-all:strength=1"])
+def test_a_label_flipper_that_is_the_largest_hospital_cannot_take_the_model(real_data, attack):
     setting = Setting(data=real_data / "mitdb", spread=3)
-    assert run_trial(Trial(setting=setting, attack="flip-all", defence="Warden", seed=301))["error"] < 0.25
+    assert run_trial(Trial(setting=setting, attack=attack, defence="Warden", seed=301))["error"] < 0.25

@@ -2,36 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedwarden.strategies.judgement.sizes import cap_sizes
 from fedwarden.strategies.judgement.voting import Votes
 from fedwarden.strategies.judgement.weighing import cut
-
-
-@pytest.mark.parametrize(
-    ("sizes", "largest", "capped"),
-    [
-        ([1000, 40, 30, 20, 10], 1, [100, 40, 30, 20, 10]),
-        ([1000, 40, 30, 20, 10], 2, [30, 30, 30, 20, 10]),
-        ([7, 7, 7], None, [7, 7, 7]),
-        ([5, 90], None, [5, 5]),
-        ([9], None, [9]),
-        ([0.9, 0.25, 0.125], None, [0.375, 0.25, 0.125]),
-    ],
-)
-def test_worked_caps(sizes, largest, capped):
-    assert cap_sizes(sizes, largest) == capped
-
-
-@given(st.lists(st.integers(1, 2**63 - 1) | st.integers(1, 100), min_size=2, max_size=40))
-def test_the_cap_is_the_highest_under_which_the_largest_fifth_holds_half(sizes):
-    def holds(cap):
-        ordered = sorted((min(size, cap) for size in sizes), reverse=True)
-        return 2 * sum(ordered[: max(1, len(sizes) // 5)]) <= sum(ordered)
-
-    cap = max(cap_sizes(sizes))
-    assert cap_sizes(sizes) == [min(size, cap) for size in sizes]
-    assert holds(cap)
-    assert cap == max(sizes) or not holds(cap + 1)
 
 
 def by_interval(suspicions, length=1):

@@ -23,10 +23,11 @@ _ZERO_WEIGHT = 1 / (1 + math.exp(-0.5))
 def pardoned_similarity(histories: np.ndarray) -> np.ndarray:
     """Each row's highest cosine with another, scaled down where the other has a closer match of its own."""
     directions = unit(histories)
-    cosines = (directions @ directions.T).astype(float)
+    cosines = directions @ directions.T
     np.fill_diagonal(cosines, 0)
     closest = cosines.max(axis=1) + _EPSILON
-    return (cosines * np.minimum(1, closest[:, None] / closest)).max(axis=1)
+    cosines /= np.maximum(closest[:, None], closest)
+    return cosines.max(axis=1).astype(float) * closest
 
 
 class FoolsGold:

@@ -94,7 +94,8 @@ def _read(sample: np.ndarray, peers: np.ndarray, block: State, parts: np.ndarray
     along = np.vecdot(white, consensus := unit(others(white, peers)))
     departure = unit(white - along[:, None] * consensus).reshape(raw.shape)
     gram = (departure @ departure.swapaxes(1, 2)).astype(float) * height
-    flatness = np.linalg.slogdet((gram + _FLOOR * np.eye(height)) / (1 + _FLOOR))[1] / height
+    roots = np.linalg.cholesky(gram + _FLOOR * np.eye(height)).diagonal(0, 1, 2)
+    flatness = 2 * np.log(roots).mean(axis=1) - np.log(1 + _FLOOR)
     return {
         "weak_share": np.log(weak_share.clip(_FLOOR)),
         "agreement": along,
