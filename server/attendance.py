@@ -15,10 +15,10 @@ from fedwarden.server.screen import Screen
 from fedwarden.settings import CoordinatorSettings
 from fedwarden.strategies.flower.replies import credit
 from fedwarden.strategies.guarded_grid import GuardedGrid
+from fedwarden.strategies.updates import FEWEST_TO_JUDGE
 
 Names = Mapping[int, str]
 _POLL_SECONDS = 0.1
-_FEWEST_TO_JUDGE = 3
 
 
 def quorum_of(given: int | None, hospitals: int) -> int:
@@ -33,7 +33,7 @@ class Sample:
 
     @classmethod
     def draw(cls, present: Names, participation: float, seed: str) -> "Sample":
-        size = min(len(present), max(_FEWEST_TO_JUDGE, math.ceil(round(participation * len(present), 9))))
+        size = min(len(present), max(FEWEST_TO_JUDGE, math.ceil(round(participation * len(present), 9))))
         chosen = random.Random(seed).sample(sorted(present), size)
         return cls({node: present[node] for node in sorted(chosen)})
 

@@ -16,6 +16,8 @@ from fedwarden.state_file import load_state, save_state
 from fedwarden.strategies.detectors import memory
 from fedwarden.strategies.detectors.evidence import CannotJudge
 from fedwarden.strategies.detectors.size_audit import SizeAudit
+from fedwarden.strategies.detectors.size_audit.audit import THRESHOLD
+from fedwarden.strategies.detectors.size_audit.reader import Reader, shipped
 
 INPUTS, HIDDEN, CLASSES, BATCH, ROUNDS = 96, 32, 10, 20, 10
 SPREAD = tuple(np.random.default_rng(0).permutation(np.geomspace(100, 1000, 20).astype(int)).tolist())
@@ -230,6 +232,32 @@ def test_a_new_lie_is_caught_in_its_second_round_and_a_corrected_report_is_clear
     audit(rounds[:5], state)
     assert flagged(audit([reporting(updates, 3, 10 * SPREAD[3]) for updates in rounds[5:7]], state)) == {3}
     assert not flagged(audit(rounds[7:], state))
+
+
+class Scripted(Reader):
+    """Gives client 0 these scores, one a round."""
+
+    def __init__(self, scores):
+        vars(self).update(vars(shipped()))
+        self.scores, self.last = iter(scores), 0
+
+    def log_odds(self, inputs):
+        wanted = next(self.scores) / THRESHOLD * (self.bar - self.usual)
+        step, self.last = self.last + (wanted - self.last) * inputs["rounds"][0], wanted
+        return self.usual + step * (np.arange(len(inputs["rounds"])) == 0)
+
+
+@pytest.mark.parametrize(
+    ("scores", "flags"),
+    [((4, 4.9, 4.6, 4.9, 3.5, 4.6), ".XXX.."), ((4, 8, 3.5, 2.5, 2.3, 4.6), ".XXX..")],
+    ids=["grazed", "far over"],
+)
+def test_a_flag_holds_as_firmly_as_it_was_raised(scores, flags):
+    detector, state, shown = SizeAudit(WardenSettings(same_training=True), Scripted(scores)), {}, ""
+    for updates in federation((600, *SPREAD[1:]), "simple", 10)[: len(scores) + 2]:
+        with suppress(CannotJudge):
+            shown += "X" if detector.score(state, updates)[1][0].suspect else "."
+    assert shown == flags
 
 
 def test_it_says_what_it_lacks():

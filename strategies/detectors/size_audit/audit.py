@@ -15,9 +15,9 @@ from fedwarden.warden_settings import WardenSettings
 
 THRESHOLD = 4.8
 """Only a unit: scores are scaled so that the median honest client has 0 and the calibrated bar is here."""
-_RELEASE = THRESHOLD / 2
+_RELEASE = THRESHOLD / 2, 0.9 * THRESHOLD
 """Marks blur once the model has settled, so while the report stands a flag holds as far below the threshold
-as the score has been above it, down to here. One that only grazed the threshold does not stick."""
+as the score has been above it, within this range. One that grazed the threshold neither sticks nor flickers."""
 _UNALIKE = np.log(1.5)
 """Lengths that differ by more than this, at one size, may come from other settings."""
 
@@ -56,7 +56,7 @@ class SizeAudit:
         scores = THRESHOLD * evidence / (reader.bar - reader.usual)
         peaks = state.setdefault("peaks", {})
         highest = np.fmax(scores, np.where(was_flagged, [peaks.pop(str(c), np.inf) for c in clients], 0))
-        thresholds = np.where(was_flagged, (2 * THRESHOLD - highest).clip(_RELEASE, THRESHOLD), THRESHOLD)
+        thresholds = np.where(was_flagged, (2 * THRESHOLD - highest).clip(*_RELEASE), THRESHOLD)
         flat = (inputs["length.slope"] < GROWTH / 2) | fixed_steps
         # Updates like plain noise show only their length, and that only where peers of several sizes do.
         mute = (flat | (inputs["spread"] < 1)) & (not profiles.patterned)
