@@ -26,7 +26,6 @@ def predict(
 ) -> None:
     """Label ECG records with a run's model. For research, not for diagnosis."""
     import json
-    from dataclasses import asdict
 
     from fedwarden.tasks.ecg import predict as labelling
     from fedwarden.tasks.ecg.record_task import RecordTask
@@ -43,7 +42,7 @@ def predict(
         typer.echo("For research only: this is not a medical device.", err=True)
     for found in labelling.predict(trained, entries, skipped):
         if as_json:
-            typer.echo(json.dumps(asdict(found)))
+            typer.echo(json.dumps(found, default=vars))
         elif isinstance(found, labelling.Diagnoses):
             typer.echo(f"{printable(found.record)}: {_likeliest(found, list(trained.task.classes))}")
         else:

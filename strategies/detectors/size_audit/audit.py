@@ -17,7 +17,7 @@ THRESHOLD = 4.8
 """Only a unit: scores are scaled so that the median honest client has 0 and the calibrated bar is here."""
 _RELEASE = THRESHOLD / 2, 0.9 * THRESHOLD
 """Marks blur once the model has settled, so while the report stands a flag holds as far below the threshold
-as the score has been above it, within this range. One that grazed the threshold neither sticks nor flickers."""
+as the score has been above it, within this range. A marginal one neither sticks nor flickers."""
 _UNALIKE = np.log(1.5)
 """Lengths that differ by more than this, at one size, may come from other settings."""
 

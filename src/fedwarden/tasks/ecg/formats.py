@@ -41,10 +41,10 @@ class Channel:
     def strips(self, first: int, count: int, seconds: float) -> np.ndarray:
         """`count` stretches of `seconds` in rows, from stretch number `first` on."""
         length = int(self.rate * seconds + 1e-6)
-        starts = (np.arange(first, first + count) * (self.rate * seconds)).astype(np.int64)
+        starts = [int(number * (self.rate * seconds)) for number in range(first, first + count)]
         with reading(f"channel {self.name} is cut short or damaged"):
-            values = self.samples(int(starts[0]), int(starts[-1]) + length)
-            return np.lib.stride_tricks.sliding_window_view(values, length)[starts - starts[0]]
+            values = self.samples(starts[0], starts[-1] + length)
+            return np.array([values[start - starts[0] :][:length] for start in starts]).reshape(count, length)
 
 
 def format_of(file: Path) -> Format | None:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -41,13 +42,15 @@ def read_resting(entry: Entry, rate: int) -> Resting:
     span, count = min(seconds, STRIP_SECONDS), max(1, int(min(seconds, RESTING_SECONDS) // STRIP_SECONDS))
     strips = np.zeros((count, len(LEADS), rate * STRIP_SECONDS), np.float32)
     gap, flat = np.zeros(count, bool), np.zeros(count, int)
-    for index, lead in zip(MEASURED, leads, strict=True):
-        check_rate(lead.rate)
-        values = lead.strips(0, count, span) * millivolts_per_unit(LEADS[index], lead.units)
-        gap |= ~np.isfinite(values).all(1)
-        flat += np.ptp(values, axis=1) == 0
-        resampled = np.nan_to_num(resample(np.nan_to_num(values, posinf=0, neginf=0), rate, span))
-        strips[:, index, : resampled.shape[1]] = resampled
+    # Leads of one rate, which as a rule are all, go through the transform together.
+    for _, same in groupby(zip(MEASURED, leads, strict=True), lambda pair: pair[1].rate):
+        places, parts = zip(*((at, _millivolts(at, lead, count, span)) for at, lead in same), strict=True)
+        values = np.stack(parts, axis=1)
+        gap |= ~np.isfinite(values).all((1, 2))
+        flat += (np.ptp(values, axis=2) == 0).sum(1)
+        rows = np.nan_to_num(values, posinf=0, neginf=0).reshape(-1, values.shape[2])
+        resampled = np.nan_to_num(resample(rows, rate, span)).reshape(count, len(places), -1)
+        strips[:, places, : resampled.shape[2]] = resampled
     strips[:, 2:6] = FROM_I_AND_II @ strips[:, :2]
     usable = ~gap & (flat <= _MOST_FLAT)
     if not usable.any():
@@ -55,6 +58,11 @@ def read_resting(entry: Entry, rate: int) -> Resting:
             "it has missing samples" if gap.any() else f"more than {_MOST_FLAT} leads are flat"
         )
     return Resting(strips[usable].astype(np.float16), leads[0].rate, seconds)
+
+
+def _millivolts(place: int, lead: Channel, count: int, span: float) -> np.ndarray:
+    check_rate(lead.rate)
+    return lead.strips(0, count, span) * millivolts_per_unit(LEADS[place], lead.units)
 
 
 def _measured(channels: list[Channel]) -> list[Channel]:
