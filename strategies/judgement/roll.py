@@ -101,7 +101,7 @@ class Roll:
         clipping = used and self._settings.has("clipping")
         share, kept = cut(case.length, case.allowed) if clipping else (1, 1)
         why, reasons = case.why_bounded if share * kept < 1 else _OUTWEIGHS, [held or "", *case.against]
-        bounded = not used or share * kept < 1 or (clipping and case.outweighs)
+        bounded = not used or share * kept < 1
         kept = min(kept, case.weight) if clipping else kept
         if share * kept < 1:
             standing.evidence = " ".join(case.against) or why

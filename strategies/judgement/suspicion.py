@@ -10,7 +10,7 @@ from fedwarden.state_file import State
 from fedwarden.strategies.detectors.evidence import Evidence
 from fedwarden.strategies.detectors.median_du import LENGTHS
 from fedwarden.strategies.detectors.registry import names
-from fedwarden.strategies.judgement.odds import Odds
+from fedwarden.strategies.judgement.odds import Bars, Odds
 from fedwarden.strategies.judgement.panel import COMBINED
 from fedwarden.strategies.judgement.sizes import allowances
 from fedwarden.strategies.judgement.standing import Standing
@@ -64,11 +64,6 @@ class Case:
         return [self.evidence[name].reason for name in self.voting if self.evidence[name].suspect]
 
     @property
-    def outweighs(self) -> bool:
-        """It conflicts so much that most of its weight is cut."""
-        return self.weight < _MILD
-
-    @property
     def gross(self) -> bool:
         """Suspect by a test that needs no support, or by the odds in an update that is too long as well."""
         return any(self.evidence[name].suspect for name in self.voting if name != COMBINED or self.overlong)
@@ -88,24 +83,18 @@ def open_cases(
         lengths = np.array([evidence[_CENTRE].readings["length"] for evidence in heard.values()])
         allowed = allowances([standings[client].audited_size for client in heard], lengths, peers, grown)
         for case, growth, size, advantage in zip(cases.values(), *np.array(allowed).tolist(), strict=True):
-            _weigh_size(case, advantage)
+            case.advantage = advantage
             _weigh_length(case, odds, growth, size)
         inputs = odds.inputs(memory, heard, allowed.sizes, peers)
         for client, row, value in zip(heard, inputs, odds.of(list(heard), inputs).tolist(), strict=True):
             if any(one.readings for name, one in heard[client].items() if name != _CENTRE):
                 _weigh_direction(cases[client], standings[client], odds, row, value)
+                _weigh_size(cases[client], odds.bars, value)
     for case in cases.values():
         case.voting = [
             name for name, e in case.evidence.items() if e.threshold is not None and name not in _SILENT
         ]
     return cases
-
-
-def _weigh_size(case: Case, advantage: float) -> None:
-    """Size buys no say against the rest: a large client that the model follows soon looks honest."""
-    conflict = case.evidence[_CONFLICT].score if _CONFLICT in case.evidence else 0
-    weight = advantage ** -_between(conflict, *_AT_ODDS)
-    case.advantage, case.weight = advantage, weight if weight < _SLIGHT else 1
 
 
 def _weigh_length(case: Case, odds: Odds, growth: float, size: float) -> None:
@@ -125,7 +114,7 @@ def _weigh_length(case: Case, odds: Odds, growth: float, size: float) -> None:
 def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray, value: float) -> None:
     bars = odds.bars
     # The harder that a client can pull, the less doubt it takes to bound it.
-    levelled = max(1 / case.advantage, _ENOUGH) ** _between(value, bars.usual, bars.bound)
+    levelled = max(1 / case.advantage, _MILD) ** _between(value, bars.usual, bars.bound)
     allowed = _bound(standing, math.exp(bars.bound - value) * levelled)
     standing.allowed = allowed if allowed < bars.longest else None
     waived = standing.calm == FAST_VOTES and allowed > _MILD * case.length
@@ -142,6 +131,14 @@ def _weigh_direction(case: Case, standing: Standing, odds: Odds, row: np.ndarray
     case.allowed = min(case.allowed, allowed)
     reason = f"{case.why_bounded} Its readings add up to {score:.1f} (threshold {limit:.1f})."
     case.evidence[COMBINED] = Evidence(score, limit, reason)
+
+
+def _weigh_size(case: Case, bars: Bars, value: float) -> None:
+    """Size buys a doubtful client no say against the rest: once the model follows it, it looks honest."""
+    conflict = case.evidence[_CONFLICT].score if _CONFLICT in case.evidence else 0
+    doubt = _between(value, bars.usual, (bars.usual + bars.bound) / 2)
+    weight = max(case.advantage ** -_between(conflict, *_AT_ODDS), _ENOUGH) ** doubt
+    case.weight = weight if weight < _SLIGHT else 1
 
 
 def _bound(standing: Standing, by_odds: float) -> float:

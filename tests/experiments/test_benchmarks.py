@@ -52,6 +52,9 @@ def test_a_table_can_be_cut_to_some_defences(tmp_path):
         plan("headline", tmp_path, tmp_path, 1, only=["warden"])
     with pytest.raises(FedwardenError, match="no column for FedAvg"):
         plan("clean", tmp_path, tmp_path, 1, only=["FedAvg"])
+    assert [cell.row for cell in plan("headline", tmp_path, tmp_path, 1, ["Warden"], ["ipm"])] == ["ipm"]
+    with pytest.raises(FedwardenError, match="no row 'IPM'; choose from none, constant"):
+        plan("headline", tmp_path, tmp_path, 1, ["Warden"], ["IPM"])
 
 
 def test_the_insider_stays_just_inside(real_data):

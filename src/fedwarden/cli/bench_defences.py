@@ -33,6 +33,9 @@ def defences(
     defence: Annotated[
         list[str] | None, typer.Option(help="Run only this column. May be repeated.", show_default="all")
     ] = None,
+    attack: Annotated[
+        list[str] | None, typer.Option(help="Run only this row. May be repeated.", show_default="all")
+    ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Runs for each cell.")] = 3,
     first_seed: FirstSeed = 100,
     out: Out = Path("bench"),
@@ -50,7 +53,7 @@ def defences(
         if source is None:
             typer.echo("Leaving out the cifar10 table, which needs --cifar10.", err=True)
             continue
-        planned = plan(table, source, out / "trials", workers, defence or ())
+        planned = plan(table, source, out / "trials", workers, defence or (), attack or ())
         cells = measure(planned, range(first_seed, first_seed + seeds), out / "trials", workers)
         write_json(out / f"defences-{table}.json", {"format": 1, "first_seed": first_seed, "cells": cells})
         plot_excess(table, cells, out / f"defences-{table}.png")

@@ -34,6 +34,9 @@ def federations(
             help="Data sets and models that the fit met, or that it never did.", show_default="both"
         ),
     ] = None,
+    without: Annotated[
+        list[str] | None, typer.Option(help="A part for the ablation. May be repeated.", show_default="each")
+    ] = None,
     each: Annotated[int, typer.Option(min=1, help="Federations in each setting.")] = 6,
     first_seed: Annotated[int, typer.Option(min=0, help="Fits use seeds below 1,000,000.")] = 4_000_000,
     out: Out = Path("bench"),
@@ -43,7 +46,9 @@ def federations(
     from fedwarden.experiments.federations import scenario, yardstick
     from fedwarden.experiments.federations.trial import run_trial
     from fedwarden.experiments.jobs import code_digest, run_jobs, write_json
-    from fedwarden.warden_settings import PARTS
+    from fedwarden.warden_settings import PARTS, WardenSettings
+
+    parts = WardenSettings.checked({"without": without or PARTS}, "--without").without
 
     measure = partial(
         yardstick.measure, play=partial(run_jobs, run_trial, folder=out / "trials", workers=workers)
@@ -63,7 +68,7 @@ def federations(
                     f"without {part}" if part else "Warden": measure(
                         clean + attacked, "Warden", without=part.split()
                     )
-                    for part in ("", *PARTS)
+                    for part in ("", *parts)
                 }
             else:
                 defences = [*yardstick.RIVALS * (table is Table.rivals), "Warden"]

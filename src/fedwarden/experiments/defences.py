@@ -62,8 +62,15 @@ def _clean(data: Path) -> list[Cell]:
     return [Cell(row, "Warden", setting, NO_ATTACK, "Warden") for row, setting in settings.items()]
 
 
-def plan(table: str, data: Path, folder: Path, workers: int | None, only: Sequence[str] = ()) -> list[Cell]:
-    """A table's cells, with `only` those defences where any are named."""
+def plan(
+    table: str,
+    data: Path,
+    folder: Path,
+    workers: int | None,
+    only: Sequence[str] = (),
+    rows: Sequence[str] = (),
+) -> list[Cell]:
+    """A table's cells, with `only` those defences and those `rows` where any are named."""
     if unknown := sorted(set(only) - set(DEFENCES)):
         raise FedwardenError(f"there is no defence {unknown[0]!r}; choose from {', '.join(DEFENCES)}")
     wanted = only or DEFENCES
@@ -86,7 +93,9 @@ def plan(table: str, data: Path, folder: Path, workers: int | None, only: Sequen
     cells = [cell for cell in tables[table]() if cell.defence in wanted]
     if not cells:
         raise FedwardenError(f"the {table} table has no column for {' or '.join(only)}")
-    return cells
+    if unknown := sorted(set(rows) - set(known := dict.fromkeys(cell.row for cell in cells))):
+        raise FedwardenError(f"the {table} table has no row {unknown[0]!r}; choose from {', '.join(known)}")
+    return [cell for cell in cells if cell.row in (rows or known)]
 
 
 def measure(cells: Sequence[Cell], seeds: Sequence[int], folder: Path, workers: int | None) -> list[Result]:
