@@ -21,4 +21,4 @@ def hear(message: Message, context: Context) -> None:
     )
     if now != before:
         context.state[NOTICE] = ConfigRecord({NOTICE: now})
-        _log.info("Notice from the coordinator: this hospital %s.", now or "is no longer flagged")
+        _log.info("Notice from the coordinator: this hospital %s.", now or "is in good standing again")

@@ -79,7 +79,7 @@ class Screen:
         shown = _most_suspect(record.clients, cuts)
         if not self._console.is_terminal:
             scores = ", ".join(_in_brief(client, cuts) for client in shown)
-            self.say(f"Round {record.round}/{self._rounds}: {quality} | {scores}")
+            self.say(f"Round {record.round}/{self._rounds}: {quality} | suspicion: {scores}")
         for event in record.events:
             self.event(event)
         for note in record.notes:
@@ -142,15 +142,17 @@ def _in_brief(client: ClientRound, cuts: Mapping[int, Cut]) -> str:
 def _scores(record: RoundRecord, shown: list[ClientRound], cuts: Mapping[int, Cut]) -> Table:
     detectors = [name for name in _DETECTORS if any(name in client.scores for client in shown)]
     left_out = len(record.clients) - len(shown)
-    table = _table("Score/threshold" + (f" ({left_out} less suspect clients not shown)" if left_out else ""))
+    unshown = f" ({left_out} less suspect clients not shown)" if left_out else ""
+    table = _table(f"Score/threshold; verdicts rest on suspicion alone{unshown}")
     table.add_column("Client", overflow="fold")
     table.add_column("Status", no_wrap=True)
     for heading in ("suspicion", *detectors) if detectors else ():
         table.add_column(heading, justify="right", overflow="fold")
     for client in shown:
-        scores = [_overall(client), *map(client.scores.get, detectors)] if detectors else []
+        others = (_score(client.scores.get(name)).plain for name in detectors)
+        scores = [_score(_overall(client)), *others] if detectors else []
         status = Text(_status(client, cuts), _STYLES.get(client.status, ""))
-        table.add_row(plain(_name(client)), status, *map(_score, scores))
+        table.add_row(plain(_name(client)), status, *scores)
     return table
 
 

@@ -10,6 +10,10 @@ FEWEST_PATIENTS = 5
 TestedOn = Literal["new patients", "the training patients", "held-out examples", "all its records"]
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 class ClassFigures(BaseModel):
     name: str
     support: int
@@ -46,8 +50,8 @@ class Figures(BaseModel):
 
     @property
     def headline(self) -> str:
-        examples = f"{self.support:,} test examples"
-        support = examples if self.patients is None else f"{examples} of {self.patients:,} patients"
+        support = counted(self.support, "test example")
+        support += "" if self.patients is None else f" of {counted(self.patients, 'patient')}"
         rival = "always the commonest class" if self.measure == "accuracy" else "chance"
         return (
             f"{self.measure} on {self.tested_on}: {self.result}, from {support}; "

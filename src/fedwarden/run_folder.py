@@ -32,7 +32,6 @@ class RunFolder:
         self.path = Path(path)
         self.rounds_file = self.path / ROUNDS
         self.summary_file = self.path / SUMMARY
-        self.rewards_file = self.path / REWARDS
 
     def holds_run(self) -> bool:
         with explained("read", self.path):

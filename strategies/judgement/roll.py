@@ -97,7 +97,7 @@ class Roll:
 
     def _enter(self, round: int, client: int, case: Case, held: str | None) -> tuple[ClientRound, float]:
         standing, was_unusual = self.standings[client], self.standings[client].unusual
-        used = held is None and not standing.excluded
+        used, enforced = held is None and not standing.excluded, self._settings.mode == "enforce"
         clipping = used and self._settings.has("clipping")
         share, kept = cut(case.length, case.allowed) if clipping else (1, 1)
         why, reasons = case.why_bounded if share * kept < 1 else _OUTWEIGHS, [held or "", *case.against]
@@ -105,10 +105,12 @@ class Roll:
         kept = min(kept, case.weight) if clipping else kept
         if share * kept < 1:
             standing.evidence = " ".join(case.against) or why
-            reasons = [standing.evidence, _describe_cut(share, kept, self._settings.mode == "enforce")]
+            reasons = [standing.evidence, _describe_cut(share, kept, enforced)]
         elif not (used or standing.excluded):
             standing.evidence = " ".join(filter(None, reasons))
-            standing.remark = f"Round {round}: held back. {standing.evidence}"
+            standing.remark = (
+                f"Round {round}: {'' if enforced else 'it would be '}held back. {standing.evidence}"
+            )
         if not standing.excluded:
             standing.count(bounded)
         if standing.unusual and not was_unusual:

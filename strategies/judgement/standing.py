@@ -66,7 +66,7 @@ class Standing:
     def why_unusual(self) -> list[str]:
         if self.excluded or not self.unusual:
             return []
-        return [f"Its update was bounded in {self.bounded} rounds.", self.evidence, INNOCENT_CAUSES]
+        return [f"Its update was past its bound in {self.bounded} rounds.", self.evidence, INNOCENT_CAUSES]
 
     def verdict(self, client: int, weight: float) -> Verdict:
         unjudged = _UNJUDGED if self.reported_size and not self.judged else ""

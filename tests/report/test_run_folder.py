@@ -27,7 +27,7 @@ def run(tmp_path):
 
 
 def rewards(run):
-    with run.rewards_file.open(encoding="utf-8-sig", newline="") as file:
+    with (run.path / "rewards.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 

@@ -152,7 +152,7 @@ def test_a_hospital_logs_a_notice_once_and_its_end(tmp_path, caplog):
     serve(grid, run, rounds=5)
     assert [text.partition("this hospital ")[2] for text in caplog.messages if "Notice" in text] == [
         "is excluded since round 2, by the coordinator: its updates are not used.",
-        "is no longer flagged.",
+        "is in good standing again.",
     ]
 
 

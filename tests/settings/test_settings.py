@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from fedwarden.behaviour_settings import BehaviourSettings
 from fedwarden.cli.demo_settings import read_demo_settings
+from fedwarden.cli.main import app
 from fedwarden.deployment_settings import ClientSettings, ServerSettings
 from fedwarden.errors import FedwardenError
 from fedwarden.settings import Cast, DemoSettings, RunSettings
@@ -188,3 +190,13 @@ def test_what_kubernetes_injects_stops_nothing_and_a_typing_error_is_still_named
 def test_a_home_that_does_not_exist_is_named(read):
     with pytest.raises(FedwardenError, match=r"out = '~nosuchuser/x'.*home"):
         read(options={"out": "~nosuchuser/x"})
+
+
+@pytest.mark.parametrize(("flag", "stored"), [(["--assume-sinus"], "false"), ([], "true")])
+def test_a_client_takes_assume_sinus_as_an_option_or_a_setting(monkeypatch, flag, stored):
+    joined = []
+    monkeypatch.setattr("fedwarden.client.join.join", joined.append)
+    monkeypatch.setattr("fedwarden.client.join.show_log", lambda: None)
+    monkeypatch.setenv("FEDWARDEN_ASSUME_SINUS", stored)
+    CliRunner().invoke(app, ["client", "--server=127.0.0.1:1", "--credentials=c", "--data=d", *flag])
+    assert [settings.assume_sinus for settings in joined] == [True]

@@ -2,6 +2,7 @@
 
 import shutil
 
+import edfio
 import numpy as np
 import pydicom
 import pytest
@@ -154,6 +155,23 @@ def test_the_table_of_challenge_2017_kept_outside_the_folder(ward, tmp_path):
     table.write_text("A00001,A\n")
     with pytest.raises(FedwardenError, match="no row"):
         diagnoses(ward, labels=str(table), channel="II")
+
+
+def test_a_table_that_was_passed_over_for_another_is_said_to_be(ward, tmp_path):
+    for table in (ward / "own.csv", tmp_path / "other.csv"):
+        table.write_text("record,diagnoses\n001,AF\n002,NSR\n003,AF\n")
+    found = check_for(load_task("ecg12", records=RecordSettings(labels=str(table))), "ecg12", ward)
+    assert [(one.file, one.reason) for one in found.skipped] == [("own.csv", "`labels` names another table")]
+
+
+def test_leads_of_different_rates_give_the_same_strip(tmp_path, clean):
+    rates = [500, 1000, 1000, 500] * 3
+    signals = [
+        edfio.EdfSignal(signal(rate=rate)[at], rate, label=LEADS[at], physical_dimension="mV")
+        for at, rate in enumerate(rates)
+    ]
+    edfio.Edf(signals).write(tmp_path / "r.edf")
+    np.testing.assert_allclose(strips(tmp_path / "r.edf"), clean, atol=0.02)
 
 
 def test_a_tables_list_replaces_the_headers_and_a_single_column_adds_to_it(tmp_path):

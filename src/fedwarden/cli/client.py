@@ -19,6 +19,7 @@ def client(
     task: shared.TaskName = None,
     channel: shared.Channel = None,
     annotator: shared.Annotator = None,
+    assume_sinus: shared.AssumeSinus = None,
     labels: shared.Labels = None,
     patient: shared.Patient = None,
     behaviour: Annotated[

@@ -27,7 +27,7 @@ def check(
     task: Annotated[str | None, typer.Option(help="An ECG task.", show_default="ecg, or else ecg12")] = None,
     channel: shared.Channel = None,
     annotator: shared.Annotator = None,
-    assume_sinus: shared.AssumeSinus = False,
+    assume_sinus: shared.AssumeSinus = None,
     labels: shared.Labels = None,
     patient: shared.Patient = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

@@ -24,7 +24,7 @@ def evaluate(
     task: shared.TrainedTask = None,
     channel: shared.Channel = None,
     annotator: shared.Annotator = None,
-    assume_sinus: shared.AssumeSinus = False,
+    assume_sinus: shared.AssumeSinus = None,
     labels: shared.Labels = None,
     patient: shared.Patient = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -44,6 +44,7 @@ def evaluate(
     comparison = compare(trained, folder, alone=alone or tuned is not None)
     if tuned:
         save_tuned(trained, comparison, tuned)
+        typer.echo(f"The fine-tuned model is in {tuned}.", err=True)
     if as_json:
         typer.echo(comparison.model_dump_json(indent=2))
     else:

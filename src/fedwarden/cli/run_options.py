@@ -41,7 +41,7 @@ Annotator = Annotated[
     str | None, typer.Option(help="The suffix of the label files.", show_default="atr, ecg")
 ]
 AssumeSinus = Annotated[
-    bool, typer.Option("--assume-sinus", help="Whatever is not marked otherwise is sinus rhythm.")
+    bool | None, typer.Option("--assume-sinus", help="Whatever is not marked otherwise is sinus rhythm.")
 ]
 Labels = Annotated[
     str | None, typer.Option(help="A table of diagnoses and patients.", show_default="those in the folder")
@@ -70,5 +70,4 @@ def record_settings(**options: Any) -> "RecordSettings":
     from fedwarden.record_settings import RecordSettings
     from fedwarden.settings_sources import read_settings, user_sources
 
-    chosen = {key: value for key, value in options.items() if value is not False}
-    return read_settings(RecordSettings, *user_sources(RecordSettings, None, chosen))
+    return read_settings(RecordSettings, *user_sources(RecordSettings, None, options))

@@ -5,10 +5,11 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedwarden.figures import counted
 from fedwarden.records import RunSummary
 from fedwarden.report.clients import Client
 from fedwarden.report.history import Grounds, Trail
-from fedwarden.report.wording import INNOCENT_CAUSES, counted, figure, percent, round_list
+from fedwarden.report.wording import INNOCENT_CAUSES, figure, percent, round_list
 from fedwarden.strategies.judgement.ledger import forfeits
 
 _PLAIN_NAME = re.compile(r"\w[\w .-]{0,63}")

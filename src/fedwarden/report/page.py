@@ -5,6 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fedwarden.errors import FedwardenError
+from fedwarden.figures import counted
 from fedwarden.files import write_private
 from fedwarden.records import RunSummary
 from fedwarden.report import wording
@@ -27,7 +28,7 @@ _templates = Environment(
 _templates.filters.update(
     figure=wording.figure,
     percent=wording.percent,
-    counted=wording.counted,
+    counted=counted,
     round_list=wording.round_list,
     most_often=most_often,
 )

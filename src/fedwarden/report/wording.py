@@ -43,10 +43,6 @@ def percent(share: float | None) -> str:
     return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def round_list(rounds: list[int]) -> str:
     """`rounds 3–5, 9`. Of a long list, the latest."""
     distinct = sorted(set(rounds))

@@ -86,6 +86,8 @@ def take_inventory(listing: Listing, root: Path, settings: RecordSettings) -> In
     known = tables | unusable.keys() | {file for entry in entries for file in (entry.path, *entry.parts)}
     stems = {path.with_suffix("") for path in known}
     stray = {file: why_stray(file, file.with_suffix("") in stems) for file in files if file not in known}
+    if settings.labels:
+        stray |= {file: "`labels` names another table" for file in stray if _is_table(file)}
     return Inventory([entry for entry in entries if entry.path not in unusable], unusable, stray)
 
 
@@ -98,11 +100,15 @@ def why_stray(file: Path, beside_record: bool = False) -> str:
     return _ADVICE.get(suffix, "not a WFDB record, a DICOM waveform or an EDF file")
 
 
+def _is_table(file: Path) -> bool:
+    return file.suffix.lower() in label_table.SUFFIXES and file.name[0] != "."
+
+
 def _join_tables(
     files: list[Path], root: Path, settings: RecordSettings, entries: list[Entry], unusable: dict[Path, str]
 ) -> set[Path]:
     """Give each entry its rows, and return the tables that had any."""
-    tables = [file for file in files if file.suffix.lower() in label_table.SUFFIXES and file.name[0] != "."]
+    tables = [file for file in files if _is_table(file)]
     records = {entry.path.with_suffix("") for entry in entries}
     tables = [table for table in tables if table.with_suffix("") not in records]  # a record's samples as text
     if settings.labels:
