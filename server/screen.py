@@ -150,7 +150,7 @@ def _scores(record: RoundRecord, shown: list[ClientRound], cuts: Mapping[int, Cu
         table.add_column(heading, justify="right", overflow="fold")
     for client in shown:
         others = (_score(client.scores.get(name)).plain for name in detectors)
-        scores = [_score(_overall(client)), *others] if detectors else []
+        scores: list[Text | str] = [_score(_overall(client)), *others] if detectors else []
         status = Text(_status(client, cuts), _STYLES.get(client.status, ""))
         table.add_row(plain(_name(client)), status, *scores)
     return table

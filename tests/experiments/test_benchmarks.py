@@ -28,12 +28,13 @@ def test_the_lemma_holds_under_its_condition_and_fails_without():
     assert lemma(0.1, 0.3, intervals=100, runs=30)["settled"][70] == 0
 
 
-def test_a_table_is_measured_once_and_resumes(real_data, tmp_path):
+def test_a_table_is_measured_once_and_resumes(real_data, tmp_path, capfd):
     setting = Setting(data=real_data / "mitdb", rounds=8)
     cells = [
         Cell("static", defence, setting, "static", defence) for defence in ("FedAvg", "FoolsGold", "Warden")
     ]
     undefended, _, guarded = figures = measure(cells, [100], tmp_path, workers=1)
+    assert "Sampled" not in capfd.readouterr().err
     assert undefended["excess"] > 10
     assert abs(guarded["excess"]) < 1.5
     assert (guarded["attackers_excluded"], guarded["honest_excluded"]) == (1, 0)

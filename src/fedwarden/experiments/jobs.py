@@ -54,7 +54,7 @@ def code_digest() -> str:
 
 
 def _prepare_worker() -> None:
-    import flwr  # noqa: F401  It sets its logger's level when imported.
+    import flwr.serverapp  # noqa: F401  It sets its logger's level when imported.
     import torch
 
     torch.set_num_threads(1)
