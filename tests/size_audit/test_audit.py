@@ -17,7 +17,9 @@ from fedwarden.strategies.detectors import memory
 from fedwarden.strategies.detectors.evidence import CannotJudge
 from fedwarden.strategies.detectors.size_audit import SizeAudit
 from fedwarden.strategies.detectors.size_audit.audit import THRESHOLD
-from fedwarden.strategies.detectors.size_audit.reader import Reader, shipped
+from fedwarden.strategies.detectors.size_audit.comparison import compare
+from fedwarden.strategies.detectors.size_audit.profiles import observe
+from fedwarden.strategies.detectors.size_audit.reader import Reader, shipped, with_settings
 
 INPUTS, HIDDEN, CLASSES, BATCH, ROUNDS = 96, 32, 10, 20, 10
 SPREAD = tuple(np.random.default_rng(0).permutation(np.geomspace(100, 1000, 20).astype(int)).tolist())
@@ -232,6 +234,18 @@ def test_a_new_lie_is_caught_in_its_second_round_and_a_corrected_report_is_clear
     audit(rounds[:5], state)
     assert flagged(audit([reporting(updates, 3, 10 * SPREAD[3]) for updates in rounds[5:7]], state)) == {3}
     assert not flagged(audit(rounds[7:], state))
+
+
+def test_a_site_that_lacks_labels_is_not_accused_for_the_few_directions_that_it_spans():
+    profiles, state, reader = None, {}, shipped()
+    for updates in federation():
+        with suppress(CannotJudge):
+            profiles = observe(state, updates)
+    inputs = with_settings(compare(profiles, reader.prior)[0], True, False)
+    inputs |= {"reach.gap": np.zeros(len(SPREAD))}
+    narrow = {"rank.gap": np.full(len(SPREAD), -0.4), "rank.deviations": np.full(len(SPREAD), -5)}
+    lacking = {"reach.gap": np.full(len(SPREAD), -0.5)}
+    assert np.median(reader.log_odds(inputs | narrow) - reader.log_odds(inputs | narrow | lacking)) > 0.5
 
 
 class Scripted(Reader):

@@ -13,6 +13,8 @@ from fedwarden.strategies.detectors.trees import Trees
 
 FITTED = Path(__file__).with_name("reader.json")
 Inputs = Mapping[str, np.ndarray]
+_CLEARLY = 0.3
+"""In logs: it leaves a third more weights untouched than its peers lead one to expect."""
 
 
 def with_settings(inputs: Inputs, same_training: np.ndarray | bool, fixed_steps: np.ndarray | bool) -> Inputs:
@@ -34,8 +36,13 @@ class Reader:
 
     def log_odds(self, inputs: Inputs) -> np.ndarray:
         """That each client overstates. `usual` is the median honest client's, and `bar` is calibrated."""
-        # A site that lacks some labels or inputs leaves their weights alone, which must not accuse it.
-        ordinary = {name: np.zeros_like(inputs[name]) for name in ("reach.gap", "reach.deviations")}
+        # A site that lacks some labels or inputs leaves their weights alone, and so spans fewer directions.
+        lacking = inputs["reach.gap"] < -_CLEARLY
+        ordinary = {
+            f"{mark}.{view}": np.where(excused, 0, inputs[f"{mark}.{view}"])
+            for mark, excused in (("reach", True), ("rank", lacking))
+            for view in ("gap", "deviations")
+        }
         odds = np.minimum(_sum(self._guilt, inputs), _sum(self._guilt, {**inputs, **ordinary}))
         return odds + tail(inputs, self._knee)
 
